@@ -13,8 +13,8 @@ import psutil
 from benchmarks import report
 from benchmarks.rig import Rig
 from streams.errors import MeshcastError
-from streams.kafka.child import exit_on_termination
-from streams.kafka.local import LocalBroker
+from streams.runtime.kafka.child import exit_on_termination
+from streams.runtime.kafka.local import LocalBroker
 
 SECTIONS = {
     "peers": "throughput:peers",

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from benchmarks.rig import SEED, START_S, WINDOW_S
+from meshcast.simulator.mesh import build_mesh
+from meshcast.simulator.traffic import simulate
 from streams.app import app
-from streams.core.history import CELL, PAGE_WINDOWS
-from streams.core.mesh import Mesh
-from streams.core.windows import Status
-from streams.simulator.mesh import build_mesh
-from streams.simulator.traffic import simulate
+from streams.rounds.mesh import Mesh
+from streams.series.history import CELL, PAGE_WINDOWS
+from streams.series.windows import Status
 
 __all__ = ["app"]
 ROUTERS, PAGES = (int(os.environ[f"MESHCAST_BENCH_{name}"]) for name in ("ROUTERS", "PAGES"))

@@ -10,9 +10,9 @@ from aiokafka.producer.message_accumulator import BatchBuilder
 
 from benchmarks.polls import Message
 from benchmarks.rig import Trial
+from meshcast.simulator.records import Record
 from schemas.inputs import TOPICS
-from streams.kafka.outbox import key_hash
-from streams.simulator.records import Record
+from streams.runtime.kafka.outbox import key_hash
 
 BATCH_BYTES = 128 << 10
 PARTITIONS = 4

@@ -16,10 +16,10 @@ import pyarrow.parquet
 from benchmarks.polls import Polls
 from benchmarks.report import Row, require
 from benchmarks.rig import SEED, START_S, Rig
-from streams.formats.dataset import traffic_table
+from streams.ingest.dataset import traffic_table
 from tests.support.pipeline import environment
 
-MESHCAST = [sys.executable, "-m", "streams.cli"]
+MESHCAST = [sys.executable, "-m", "meshcast"]
 SIZES = [(20, 2), (1_000, 7)]
 """Routers and days."""
 PARQUET_ROWS = [20_000, 5_000_000]

@@ -8,16 +8,16 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from meshcast.learning.dataset import Dataset
+from meshcast.learning.origins import pick_origins, read_origins
+from meshcast.learning.spans import newest
+from meshcast.simulator.mesh import build_mesh
+from meshcast.simulator.traffic import Traffic, simulate
 from models.context import HORIZON_STEPS
 from models.forecaster import load_forecaster
 from models.metrics import router_sums, scores
 from models.panel import Panel
-from streams.formats.inputs import read_inputs
-from streams.learning.dataset import Dataset
-from streams.learning.origins import pick_origins, read_origins
-from streams.learning.spans import newest
-from streams.simulator.mesh import build_mesh
-from streams.simulator.traffic import Traffic, simulate
+from streams.ingest.inputs import read_inputs
 from topology.adjacency import normalised_adjacency
 
 SEED, WINDOW_S, DAY = 7, 300, 288

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from benchmarks.report import require
 from benchmarks.rig import SEED, START_S, WINDOW_S
-from streams.simulator.mesh import build_mesh
-from streams.simulator.traffic import simulate
+from meshcast.simulator.mesh import build_mesh
+from meshcast.simulator.traffic import simulate
 
 Message = tuple[bytes, bytes]
 JSON = b'{"node_id":"%s","timestamp":%d,"interface":"eth0","rx_bytes":%d,"tx_bytes":%d}'

@@ -10,10 +10,10 @@ from benchmarks.documents import MAPS, TRAFFIC, Neighbors, pairs
 from benchmarks.polls import Polls
 from benchmarks.report import Row, require
 from benchmarks.rig import SEED, Rig
-from streams.core.batch import Batch
-from streams.core.replay import load
-from streams.formats.inputs import read_inputs
-from streams.simulator.mesh import build_mesh
+from meshcast.simulator.mesh import build_mesh
+from streams.batch import Batch
+from streams.ingest.inputs import read_inputs
+from streams.rounds.replay import load
 
 
 def timed_read(rig: Rig, name: str, data: bytes, repeats: int) -> tuple[float, Batch]:

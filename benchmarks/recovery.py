@@ -8,8 +8,8 @@ from benchmarks.polls import Polls
 from benchmarks.report import Row, note
 from benchmarks.rig import SEED, WINDOW_S, Rig
 from benchmarks.rounds import HISTORY, check_predictions
-from streams.simulator.mesh import build_mesh
-from streams.simulator.records import inventory_records
+from meshcast.simulator.mesh import build_mesh
+from meshcast.simulator.records import inventory_records
 
 ROUTERS = 213
 KILLS = 3

@@ -15,10 +15,10 @@ from benchmarks.backlog import Backlog, send_updates
 from benchmarks.polls import Polls
 from benchmarks.report import Row, note, require
 from benchmarks.rig import SEED, START_S, WINDOW_S, Rig, Trial, cpu_s
-from streams.core.history import PAGE_WINDOWS, history_windows
-from streams.simulator.mesh import build_mesh
-from streams.simulator.records import Record, inventory_records, link_rows, route_records
-from streams.simulator.traffic import Traffic, simulate
+from meshcast.simulator.mesh import build_mesh
+from meshcast.simulator.records import Record, inventory_records, link_rows, route_records
+from meshcast.simulator.traffic import Traffic, simulate
+from streams.series.history import PAGE_WINDOWS, history_windows
 
 HISTORY = history_windows(WINDOW_S)
 ROUNDS = 50

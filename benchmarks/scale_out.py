@@ -13,8 +13,8 @@ from benchmarks.backlog import Backlog, send_updates
 from benchmarks.polls import Polls
 from benchmarks.report import Row, require
 from benchmarks.rig import SEED, START_S, Rig, Trial, cpu_s
-from streams.simulator.mesh import build_mesh
-from streams.simulator.records import inventory_records
+from meshcast.simulator.mesh import build_mesh
+from meshcast.simulator.records import inventory_records
 
 MESHES = [f"town-{number}" for number in range(8)]
 ROUTERS = 125

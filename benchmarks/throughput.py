@@ -18,7 +18,7 @@ from benchmarks.environments import python_with
 from benchmarks.polls import Message, Polls
 from benchmarks.report import Row, note, require
 from benchmarks.rig import TIMEOUT_S, WINDOW_S, Rig, Trial, cpu_s
-from streams.kafka.child import Child
+from streams.runtime.kafka.child import Child
 
 ROUTERS = 1_000
 RECORDS = 2_000_000

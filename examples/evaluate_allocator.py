@@ -15,19 +15,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from examples.allocator import Allocator
+from meshcast.cli.progress import progress
+from meshcast.simulator.demand import demand
+from meshcast.simulator.dice import Dice
+from meshcast.simulator.mesh import DISTRICT_ROUTERS, NO_HOP, build_mesh
+from meshcast.simulator.records import inventory_records
+from meshcast.simulator.traffic import places_m
 from models.context import Context, Forecaster
 from models.naive import LastValue
 from schemas.outputs import Prediction
-from streams.allocation.outlook import assess
-from streams.cli.progress import progress
-from streams.core.forecast import encode, forecast
-from streams.core.intake import Intake
-from streams.core.mesh import Mesh
-from streams.simulator.demand import demand
-from streams.simulator.dice import Dice
-from streams.simulator.mesh import DISTRICT_ROUTERS, NO_HOP, build_mesh
-from streams.simulator.records import inventory_records
-from streams.simulator.traffic import places_m
+from streams.ingest.decoder import Intake
+from streams.rounds.forecast import encode, forecast
+from streams.rounds.mesh import Mesh
+from streams.rounds.outlook import assess
 
 WINDOW_S, DAY_WINDOWS = 300, 288
 START_S = 1_746_403_200  # a Monday

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,21 @@ QUANTILES = {"p10": 0.1, "p50": 0.5, "p90": 0.9, "p99": 0.99}
 FEATURES = ("total", "rx", "tx")
 # Fourteen days, and half a day more so that the oldest day has a lead-in.
 HISTORY_S = 14 * 86_400 + 43_200
+
+
+class Horizon(NamedTuple):
+    """How far ahead a forecast looks, and in what steps."""
+
+    name: str
+    steps: int
+    step_s: int | None
+    """None where a step is a window. A longer step stands for its busiest window."""
+
+
+HOUR = Horizon("hour", HORIZON_STEPS, None)
+DAY = Horizon("day", 24, 3600)
+HORIZONS = {horizon.name: horizon for horizon in (HOUR, DAY)}
+PEAK_HISTORY_S = 42 * 86_400
 
 Reader = Callable[[NDArray[np.int64], slice], tuple[NDArray[np.float32], NDArray[np.bool_]]]
 
@@ -36,6 +51,8 @@ class Context:
     """[2, edge]: both directions of each link, and a self-loop for each node."""
     weights: NDArray[np.float32]
     """[edge]: capacities, symmetrically normalised."""
+    horizon: Horizon = HOUR
+    """With `DAY`, `window_s` is an hour, and `read` gives each hour's busiest window."""
 
 
 class Forecaster(Protocol):

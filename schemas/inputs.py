@@ -21,6 +21,7 @@ from schemas.times import to_ms
 
 Kind = Literal["traffic", "antenna", "channel", "route"]
 Medium = Literal["radio", "cable", "vpn"]
+Faces = Literal["clients", "mesh", "uplink"]
 DEFAULT_MESH = "default"
 ID_PATTERN = r"^[^\x00-\x1f\x7f-\x9f]*[^\x00-\x20\x7f-\x9f][^\x00-\x1f\x7f-\x9f]*$"
 # A prediction's key is mesh/node_id, which a slash in the mesh's name would make ambiguous.

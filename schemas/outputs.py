@@ -11,6 +11,7 @@ SCHEMA: Literal[1] = 1
 WindowStatus = Literal["observed", "interpolated", "partial"]
 PredictionStatus = Literal["ok", "warming", "imputed", "stale", "offline"]
 CapacitySource = Literal["configured", "phy_rate", "signal", "friis", "quality", "default"]
+Basis = Literal["measured", "routed", "estimated"]
 CapacityBasis = Literal["routes", "interfaces", "neighbors"]
 AlertReason = Literal["overload_expected", "load_fell", "offline", "forgotten", "capacity_unknown"]
 FallbackCause = Literal["failed", "inaccurate"]
@@ -19,8 +20,10 @@ Fallback = Annotated[
     Field(description="Why last value stands in for the model: it raised an error, or has long been worse."),
 ]
 TWELVE = Field(min_length=12, max_length=12)
+TWENTY_FOUR = Field(min_length=24, max_length=24)
 Share = Annotated[float, Field(ge=0, le=1)]
 Steps = Annotated[list[Annotated[float, Field(ge=0)]], TWELVE]
+Hours = Annotated[list[Annotated[float, Field(ge=0)]], TWENTY_FOUR]
 MAX_LISTED_LINKS = 32
 
 
@@ -92,8 +95,63 @@ class Prediction(Output):
     links: list[LinkShare] = Field([], max_length=MAX_LISTED_LINKS, description="The tightest comes first.")
 
 
-class Round(Output):
-    """Sent once all of a round's predictions are stored."""
+class LinkPrediction(Output):
+    """One link's forecast. A later one with the same mesh, source, target and origin replaces it."""
+
+    mesh: str
+    origin: datetime
+    window_s: int
+    revision: int = Field(description="The same as in the round marker that announces it.")
+    source: str = Field(description="Sorts before `target`.")
+    target: str
+    total: Quantiles | None = Field(None, description="Both directions. Absent while nothing is known of it.")
+    forward: Quantiles | None = Field(None, description="From source to target, where that can be told.")
+    reverse: Quantiles | None = None
+    basis: Basis
+    capacity_bps: float = Field(gt=0)
+    capacity_source: CapacitySource
+    utilisation: Quantiles | None = Field(None, description="Of its tightest limit, where 1 is full.")
+    overload_probability: Annotated[list[Share], TWELVE] | None = Field(
+        None, description="That utilisation passes 1, in each step."
+    )
+    overload_chance: Share | None = Field(None, description="That it does so in any of the steps.")
+
+
+class DayQuantiles(Part):
+    """One value for each of the 24 hours from the origin on: that of the hour's busiest window."""
+
+    p10: Hours
+    p50: Hours
+    p90: Hours
+    p99: Hours
+
+
+class DayAhead(Output):
+    """A router's next 24 hours if it has `node_id`, and a link's if it has `source` and `target`."""
+
+    mesh: str
+    origin: datetime = Field(description="A whole hour.")
+    window_s: int = Field(description="Of the windows whose peak is forecast; a step is an hour.")
+    revision: int
+    node_id: str | None = None
+    model: str | None = None
+    status: PredictionStatus | None = None
+    fallback: Fallback = None
+    source: str | None = None
+    target: str | None = None
+    total: DayQuantiles | None = None
+    forward: DayQuantiles | None = None
+    reverse: DayQuantiles | None = None
+    basis: Basis | None = None
+    capacity_bps: float | None = Field(None, gt=0)
+    capacity_source: CapacitySource | None = None
+    utilisation: DayQuantiles | None = None
+    overload_probability: Annotated[list[Share], TWENTY_FOUR] | None = None
+    overload_chance: Share | None = None
+
+
+class Marker(Output):
+    """Sent once all of a round's predictions, of routers and of links, are stored."""
 
     mesh: str
     origin: datetime
@@ -101,6 +159,7 @@ class Round(Output):
     revision: int
     model: str
     routers: int
+    links: int = 0
     fallback: Fallback = None
 
 

@@ -3,8 +3,8 @@
 from faust import StreamT
 
 from schemas.inputs import TOPICS
-from streams.worker.application import create_app
-from streams.worker.delivery import Delivery
+from streams.runtime.application import create_app
+from streams.runtime.delivery import Delivery
 
 app = create_app()
 

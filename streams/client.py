@@ -19,8 +19,8 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import KafkaError
 
 from streams.errors import MeshcastError
-from streams.kafka.assembly import Assembly, CompleteRound
-from streams.kafka.connection import check_broker, client_options
+from streams.runtime.kafka.assembly import Assembly, CompleteRound
+from streams.runtime.kafka.connection import check_broker, client_options
 from streams.settings import Settings
 
 __all__ = ["CompleteRound", "MeshcastError", "Settings", "follow", "rounds"]

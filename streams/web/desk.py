@@ -12,11 +12,11 @@ import msgspec
 
 from schemas.limits import MAX_ROUTERS
 from schemas.outputs import SCHEMA
-from streams.core.forecast import encode
-from streams.core.mesh import Mesh
+from streams.rounds.forecast import encode
+from streams.rounds.mesh import Mesh
+from streams.runtime.owner import Owner
+from streams.runtime.status import Latest
 from streams.web import views
-from streams.worker.owner import Owner
-from streams.worker.status import Latest
 
 MAX_PAGE = 5_000
 # Longer than the recovery or the round of the largest mesh.

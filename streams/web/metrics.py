@@ -9,10 +9,10 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from models.context import QUANTILES
-from streams.allocation.accuracy import summary
-from streams.allocation.outlook import P50, P90
+from streams.rounds.accuracy import summary
+from streams.rounds.outlook import P50, P90
+from streams.runtime.status import Latest, Status
 from streams.web.views import overview
-from streams.worker.status import Latest, Status
 
 COUNTERS = {
     "records": "Input records accepted.",

@@ -18,8 +18,8 @@ from aiokafka import AIOKafkaConsumer
 from aiokafka.errors import KafkaError
 
 from streams.errors import MeshcastError
-from streams.kafka.connection import client_options
-from streams.kafka.outbox import MAX_VALUE_BYTES, Outbox
+from streams.runtime.kafka.connection import client_options
+from streams.runtime.kafka.outbox import MAX_VALUE_BYTES, Outbox
 from streams.web.desk import Answer, Desk, Question, no_round, refusal
 
 log = logging.getLogger(__name__)

@@ -13,14 +13,14 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from schemas.inputs import DEFAULT_MESH
 from schemas.outputs import SCHEMA
-from streams.core.forecast import encode
-from streams.kafka.outbox import Outbox
+from streams.rounds.forecast import encode
+from streams.runtime.kafka.outbox import Outbox
+from streams.runtime.owner import Owner
 from streams.web import assets
 from streams.web.desk import Answer, Desk, Question, refusal
 from streams.web.listener import is_own_name
 from streams.web.metrics import Figures
 from streams.web.relay import Relay
-from streams.worker.owner import Owner
 
 BROKER_PATIENCE_S = 45
 

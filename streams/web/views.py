@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from schemas.times import iso
-from streams.allocation.accuracy import summary
-from streams.allocation.alerts import RAISE_LOAD
-from streams.allocation.outlook import P50, Outlook
-from streams.core.history import PAGE_WINDOWS
-from streams.core.mesh import Mesh
-from streams.core.windows import Status
-from streams.worker.status import Latest
+from streams.rounds.accuracy import summary
+from streams.rounds.alerts import RAISE_LOAD
+from streams.rounds.mesh import Mesh
+from streams.rounds.outlook import P50, Outlook
+from streams.runtime.status import Latest
+from streams.series.history import PAGE_WINDOWS
+from streams.series.windows import Status
 
 View = dict[str, Any]
 HISTORY_WINDOWS = 288

@@ -1,9 +1,9 @@
 import json
 from urllib.parse import parse_qs, urlsplit
 
-from streams.cli.main import main
-from tests.formats import examples as ex
-from tests.formats.reading import T0, Reader
+from meshcast.cli.main import main
+from tests.ingest import examples as ex
+from tests.ingest.reading import T0, Reader
 
 
 def test_too_large_a_query_is_split_and_nothing_is_lost(serve, tmp_path, capsys):

@@ -7,15 +7,15 @@ from itertools import count
 
 import pytest
 
-from streams.cli.inputs import concerns
-from streams.cli.main import main
-from streams.collect import fetch
-from streams.collect.fetch import Endpoint
-from streams.collect.poller import Poller
-from streams.formats.options import Options
-from streams.formats.roster import Roster
-from tests.formats import examples as ex
-from tests.formats.reading import T0, Reader, records_of
+from meshcast.cli.inputs import concerns
+from meshcast.cli.main import main
+from streams.ingest.options import Options
+from streams.ingest.polling import fetch
+from streams.ingest.polling.fetch import Endpoint
+from streams.ingest.polling.poller import Poller
+from streams.ingest.roster import Roster
+from tests.ingest import examples as ex
+from tests.ingest.reading import T0, Reader, records_of
 
 
 def poll_until(urls, is_enough, options=None, interval_s=0.01):

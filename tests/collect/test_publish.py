@@ -3,12 +3,12 @@ from collections import defaultdict
 
 import numpy as np
 
-from streams.collect import encode
-from streams.formats.dataset import traffic_table, write_dataset
-from streams.formats.inputs import read_inputs
-from streams.kafka.outbox import MAX_VALUE_BYTES
-from tests.formats import examples as ex
-from tests.formats.reading import T0, Reader, Result
+from streams.ingest.dataset import traffic_table, write_dataset
+from streams.ingest.inputs import read_inputs
+from streams.ingest.polling import encode
+from streams.runtime.kafka.outbox import MAX_VALUE_BYTES
+from tests.ingest import examples as ex
+from tests.ingest.reading import T0, Reader, Result
 
 
 def test_records_survive_being_written_out_and_read_again(tmp_path):

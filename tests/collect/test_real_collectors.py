@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from streams.cli.main import main
-from streams.core.intake import Intake
-from streams.formats.messages import read_messages
-from streams.kafka.child import free_port
-from tests.formats.reading import T0, Reader, records_of
+from meshcast.cli.main import main
+from streams.ingest.decoder import Intake
+from streams.ingest.messages import read_messages
+from streams.runtime.kafka.child import free_port
+from tests.ingest.reading import T0, Reader, records_of
 from tests.support.pipeline import wait_for
 
 COLLECTD = """

@@ -1,8 +1,8 @@
 """Collectors' own Kafka output, through a real worker."""
 
 from schemas.times import iso
-from tests.formats import examples as ex
-from tests.formats.reading import T0
+from tests.ingest import examples as ex
+from tests.ingest.reading import T0
 
 POLLS = 5
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from examples.allocator import SETTLE_ROUNDS, Allocator
 from examples.evaluate_allocator import START_S, Reactive, World, run
+from meshcast.simulator.records import inventory_records
 from schemas.outputs import Prediction
-from streams.simulator.records import inventory_records
-from tests.allocation.rig import M, Rig, channel, route
-from tests.core.driver import T0
+from tests.rounds.rig import M, Rig, channel, route
+from tests.series.driver import T0
 from tests.support.pipeline import ROOT
 
 

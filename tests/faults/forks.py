@@ -6,7 +6,7 @@ import sys
 import threading
 
 FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(["faust.cli.faust", "models.forecaster", "streams.worker.application"])
+FORKS.set_forkserver_preload(["faust.cli.faust", "models.forecaster", "streams.runtime.application"])
 
 
 class ForkedWorker:

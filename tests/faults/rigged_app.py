@@ -19,9 +19,9 @@ from aiokafka.errors import KafkaConnectionError
 
 from models import forecaster
 from streams.app import app
-from streams.kafka.outbox import Outbox
-from streams.worker import owner
-from streams.worker.consumer import FetchConsumer
+from streams.runtime import owner
+from streams.runtime.consumer import FetchConsumer
+from streams.runtime.kafka.outbox import Outbox
 from tests.faults.rig import MAX_MESHES
 
 real_send, real_now_ms, real_load = Outbox.send, owner.now_ms, forecaster.load_forecaster

@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 import pytest
 
+from meshcast.simulator.mesh import build_mesh
+from meshcast.simulator.records import inventory_records
 from schemas.inputs import TOPICS
 from schemas.times import iso, to_ms
-from streams.simulator.mesh import build_mesh
-from streams.simulator.records import inventory_records
 from tests.support.pipeline import meshcast
 
 ORIGIN_S = 1_750_000_200

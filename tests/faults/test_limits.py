@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from streams.worker.dead_letters import LETTERS_PER_CAUSE
+from streams.runtime.dead_letters import LETTERS_PER_CAUSE
 from tests.faults.rig import MAX_MESHES, start_rigged
 from tests.faults.story import ORIGIN_S
 

@@ -7,7 +7,7 @@ import pytest
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 
 from schemas.times import iso
-from streams.kafka.local import LocalBroker
+from streams.runtime.kafka.local import LocalBroker
 from tests.faults.rig import assignments, order, start_rigged
 from tests.faults.story import ORIGIN_S
 from tests.support.clusters import three_brokers

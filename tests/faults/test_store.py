@@ -2,7 +2,7 @@
 
 import asyncio
 
-from streams.worker.store import Store
+from streams.runtime.store import Store
 
 
 class Table:

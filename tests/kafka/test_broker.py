@@ -7,10 +7,10 @@ from contextlib import closing, contextmanager
 import psutil
 from confluent_kafka import Producer
 
-from streams.kafka.child import free_port
+from streams.runtime.kafka.child import free_port
 from tests.support.pipeline import Pipeline, wait_until_gone
 
-COMMAND = [sys.executable, "-m", "streams.cli", "broker"]
+COMMAND = [sys.executable, "-m", "meshcast", "broker"]
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import pytest
 from schemas.times import iso
 from streams.client import rounds
 from streams.errors import MeshcastError
-from streams.kafka.assembly import Assembly
+from streams.runtime.kafka.assembly import Assembly
 
 START_S = 1_700_000_100
 

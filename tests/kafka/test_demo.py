@@ -7,10 +7,10 @@ import urllib.request
 import psutil
 import pytest
 
-from streams.kafka.child import free_port
+from streams.runtime.kafka.child import free_port
 from tests.support.pipeline import wait_until_gone
 
-COMMAND = [sys.executable, "-m", "streams.cli", "demo"]
+COMMAND = [sys.executable, "-m", "meshcast", "demo"]
 
 
 def line_matching(pattern, lines):

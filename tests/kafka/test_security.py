@@ -5,8 +5,8 @@ from contextlib import closing
 import pytest
 
 from streams.errors import MeshcastError
-from streams.kafka.child import free_port
-from streams.kafka.connection import check_broker
+from streams.runtime.kafka.child import free_port
+from streams.runtime.kafka.connection import check_broker
 from streams.settings import Settings
 from tests.support.clusters import PASSWORD, SecureBroker
 from tests.support.pipeline import Pipeline

@@ -6,8 +6,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from streams.cli.main import main
-from streams.formats.inputs import read_inputs
+from meshcast.cli.main import main
+from streams.ingest.inputs import read_inputs
 from tests.support.pipeline import wait_for
 
 
@@ -41,7 +41,7 @@ def test_impossible_option_is_named(tmp_path, capsys, option):
 
 
 def test_live_mesh_sends_every_kind_and_keeps_up_with_the_clock(pipeline):
-    command = [sys.executable, "-m", "streams.cli", "simulate", "--live", "--routers=5", "--days=0.001"]
+    command = [sys.executable, "-m", "meshcast", "simulate", "--live", "--routers=5", "--days=0.001"]
     with ExitStack() as stack:
         process = stack.enter_context(subprocess.Popen(command, env=pipeline.environment(window_s=1)))
         stack.callback(process.kill)

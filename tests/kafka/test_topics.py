@@ -4,8 +4,8 @@ import pytest
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic
 
 from streams.errors import MeshcastError
-from streams.kafka.embedded import embedded_broker
-from streams.kafka.topics import INTERNAL, ensure_topics
+from streams.runtime.kafka.embedded import embedded_broker
+from streams.runtime.kafka.topics import INTERNAL, ensure_topics
 from streams.settings import Settings
 from tests.support.pipeline import wait_for
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from models.panel import Panel
-from streams.formats.dataset import traffic_table, write_dataset
+from streams.ingest.dataset import traffic_table, write_dataset
 from topology.adjacency import normalised_adjacency
 
 START_S, WINDOW_S, DAY_STEPS = 1_704_067_200, 600, 144
@@ -61,7 +61,7 @@ def time_of():
 @pytest.fixture
 def meshcast(capsys, monkeypatch):
     """Run a command in this process, and return its status, standard output and standard error."""
-    from streams.cli.main import main
+    from meshcast.cli.main import main
 
     monkeypatch.setenv("MESHCAST_DEVICE", "cpu")
 

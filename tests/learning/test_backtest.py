@@ -1,13 +1,13 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
-SHARED = Path(__file__).parents[3] / "shared"
+from tests.support.shared import SHARED, needs_shared
+
 QUANTILES = ["p10", "p50", "p90", "p99"]
 
 
@@ -84,7 +84,7 @@ def test_too_short_a_data_set_is_named_as_such(meshcast, make_dataset, traffic):
     assert "too few" in meshcast("backtest", make_dataset(traffic[:5]))[2]
 
 
-@pytest.mark.skipif(not SHARED.exists(), reason="needs the real traffic in ../shared")
+@needs_shared
 def test_scores_agree_with_an_independent_scorer_and_beat_lightgbm(meshcast, tmp_path):
     milan, out = SHARED / "data" / "milan", tmp_path / "milan.parquet"
     _, output, _ = meshcast("backtest", milan, "--origins", milan / "origins.csv", "--out", out)

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 import torch
 
+from meshcast.learning import tables
+from meshcast.learning.experiments import VARIANTS, Budget, Study
 from models.naive import LastValue
 from streams.errors import MeshcastError
-from streams.learning import tables
-from streams.learning.experiments import VARIANTS, Budget, Study
 
 NOWHERE = np.full((4, 2), np.nan)
 

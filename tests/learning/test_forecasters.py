@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 import torch
 
+from meshcast.learning.experiments import VARIANTS, Variant
 from models import store
 from models.errors import ModelError
 from models.forecaster import NetworkForecaster, load_forecaster
 from models.naive import LastValue, SameTimeYesterday
 from models.registry import ARCHITECTURES, DEFAULT_ARCH, network_class
 from models.training import Plan, fit
-from streams.learning.experiments import VARIANTS, Variant
 
 ORIGIN = 400
 TIED = {name: variant for name, variant in VARIANTS.items() if variant.graph == "capacity"}

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 import torch
 
+from meshcast.learning import train
+from meshcast.learning.sample import sample_routers
+from meshcast.learning.spans import Holdout
+from meshcast.learning.verdict import judge
 from models import store
 from models.metrics import LEVELS
-from streams.learning import train
-from streams.learning.sample import sample_routers
-from streams.learning.spans import Holdout
-from streams.learning.verdict import judge
 
 NORMAL_QUANTILES = torch.distributions.Normal(0, 1).icdf(torch.tensor(LEVELS)).numpy()
 

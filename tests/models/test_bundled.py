@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 import torch
 
+from meshcast.simulator.mesh import build_mesh
+from meshcast.simulator.traffic import simulate
 from models import store
 from models.meshhstgt import network, timesnet
 from models.meshhstgt.graph import NEIGHBOURS, neighbours
 from models.metrics import router_sums, scores
 from models.naive import LastValue
-from streams.simulator.mesh import build_mesh
-from streams.simulator.traffic import simulate
 
 CHAIN = [(0, 1, 50), (1, 2, 20), (2, 3, 80)]
 

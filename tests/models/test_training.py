@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 
+from meshcast.learning.pretrain import SimulatedPool, optimisers
 from models.errors import ModelError
 from models.meshhstgt.network import MeshHSTGT
 from models.training import Plan, fit
-from streams.learning.pretrain import SimulatedPool, optimisers
 
 
 def small(width=16):

@@ -3,14 +3,14 @@ import json
 import pytest
 from jsonschema import Draft202012Validator
 
+from meshcast.simulator.mesh import build_mesh
+from meshcast.simulator.records import inventory_records, route_records, traffic_records
+from meshcast.simulator.traffic import simulate
 from schemas.generate import FOLDER, OUTPUTS, documents
 from schemas.inputs import TOPICS
-from streams.kafka import topics
-from streams.simulator.mesh import build_mesh
-from streams.simulator.records import inventory_records, route_records, traffic_records
-from streams.simulator.traffic import simulate
-from tests.allocation.rig import channel
-from tests.core.driver import T0, WINDOW_S, counter
+from streams.runtime.kafka import topics
+from tests.rounds.rig import channel
+from tests.series.driver import T0, WINDOW_S, counter
 
 
 def validator(topic):

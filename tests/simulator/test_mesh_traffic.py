@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from streams.simulator.corpus import district
-from streams.simulator.mesh import NO_HOP, build_mesh
-from streams.simulator.traffic import simulate
+from meshcast.simulator.corpus import district
+from meshcast.simulator.mesh import NO_HOP, build_mesh
+from meshcast.simulator.traffic import simulate
 
 
 @pytest.fixture(scope="module")

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 import pytest
 
 from streams.errors import MeshcastError
-from streams.kafka.embedded import embedded_broker
-from streams.kafka.jars import java, kafka_jars
-from streams.kafka.local import LocalBroker
+from streams.runtime.kafka.embedded import embedded_broker
+from streams.runtime.kafka.jars import java, kafka_jars
+from streams.runtime.kafka.local import LocalBroker
 
 
 def docker_runs():

@@ -4,8 +4,8 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
-from streams.kafka.child import free_port
-from streams.kafka.local import LocalBroker
+from streams.runtime.kafka.child import free_port
+from streams.runtime.kafka.local import LocalBroker
 
 USER = "meshcast"
 PASSWORD = "sesame-4711"

@@ -16,8 +16,8 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Producer
 
 from schemas.inputs import TOPICS
 from schemas.limits import MAX_MESSAGE_BYTES
-from streams.kafka.child import Child, free_port
-from streams.kafka.topics import ensure_topics
+from streams.runtime.kafka.child import Child, free_port
+from streams.runtime.kafka.topics import ensure_topics
 from streams.settings import Settings
 
 PATIENCE_S = 150
@@ -51,7 +51,7 @@ def environment(**settings):
 
 
 def meshcast(*arguments, stdin=None, env=None):
-    command = [sys.executable, "-m", "streams.cli", *map(str, arguments)]
+    command = [sys.executable, "-m", "meshcast", *map(str, arguments)]
     env = env or environment()
     return subprocess.run(command, input=stdin, env=env, capture_output=True, text=True, timeout=PATIENCE_S)
 

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from schemas.times import iso
-from tests.core.driver import T0, WINDOW_S
+from tests.series.driver import T0, WINDOW_S
 from tests.support.pipeline import Pipeline
 from tests.web.site import LISTED_IN_METRICS, WINDOWS, small_mesh, wait_until_known
 

@@ -4,8 +4,8 @@ import json
 import urllib.error
 import urllib.request
 
-from tests.allocation.rig import M, channel
-from tests.core.driver import T0, WINDOW_S, rate
+from tests.rounds.rig import M, channel
+from tests.series.driver import T0, WINDOW_S, rate
 from tests.support.pipeline import PATIENCE_S
 
 HOSTILE = '<img src=x onerror="window.ran=1"><script>window.ran=1</script> &amp; %{x} "\\'

@@ -8,8 +8,8 @@ from contextlib import closing
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.allocation.rig import M, channel
-from tests.core.driver import WINDOW_S, rate
+from tests.rounds.rig import M, channel
+from tests.series.driver import WINDOW_S, rate
 from tests.support.pipeline import PATIENCE_S
 from tests.web.site import HOSTILE, wait_until_known
 

@@ -7,13 +7,13 @@ from contextlib import closing
 import pytest
 from aiohttp.test_utils import TestClient, TestServer
 
+from streams.runtime.owner import Owner
 from streams.web.desk import STUCK_AFTER_S, Desk
 from streams.web.listener import bind
 from streams.web.relay import Relay
 from streams.web.server import BROKER_PATIENCE_S, Site
-from streams.worker.owner import Owner
-from tests.allocation.rig import M, Rig
-from tests.core.driver import WINDOW_S
+from tests.rounds.rig import M, Rig
+from tests.series.driver import WINDOW_S
 
 
 class Worker(Rig):

@@ -11,9 +11,9 @@ from models import store
 from models.forecaster import load_forecaster
 from schemas.times import iso
 from streams.errors import MeshcastError
-from streams.kafka.export import Windows
-from tests.allocation.rig import M, Rig, Scaled, channel
-from tests.core.driver import T0, WINDOW_S, rate
+from streams.runtime.kafka.export import Windows
+from tests.rounds.rig import M, Rig, Scaled, channel
+from tests.series.driver import T0, WINDOW_S, rate
 
 HISTORY = 240
 GAP = 100

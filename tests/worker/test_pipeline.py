@@ -1,19 +1,19 @@
 """One real worker on a real broker. Each test has a mesh of its own."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-from schemas.outputs import DeadLetter, NetworkGraph, Prediction, Round, Window
+from meshcast.cli.main import main
+from schemas.outputs import DeadLetter, Marker, NetworkGraph, Prediction, Window
 from schemas.times import iso
-from streams.cli.main import main
-from tests.core.driver import T0, by_key, offline, rate, steady
-from tests.core.telemetry import dirty_mesh
+from tests.series.driver import T0, by_key, offline, rate, steady
+from tests.series.telemetry import dirty_mesh
 from tests.support.pipeline import Pipeline
+from tests.support.shared import SHARED, needs_shared
 
-CASES = Path(__file__).parents[3] / "shared" / "cases"
+CASES = SHARED / "cases"
 
 
 @pytest.fixture(scope="module")
@@ -106,7 +106,7 @@ def test_a_round_has_the_medians_of_the_forecast_command_and_follows_the_schemas
     assert {p["node_id"]: p["total"]["p50"] for p in map(json.loads, printed.splitlines())} == {
         node_id: prediction["total"]["p50"] for node_id, prediction in live.items()
     }
-    models = {"windows": Window, "predictions.latest": Prediction, "rounds": Round, "topology": NetworkGraph}
+    models = {"windows": Window, "predictions.latest": Prediction, "rounds": Marker, "topology": NetworkGraph}
     for topic, model in models.items():
         assert [model.model_validate(record) for record in mesh.read(topic)]
 
@@ -146,7 +146,7 @@ def test_a_malformed_record_becomes_a_dead_letter_and_stops_nothing(mesh):
     assert (letters[-1].code, letters[-1].node_id, len(mesh.windows())) == ("clock_unset", "a", 3)
 
 
-@pytest.mark.skipif(not CASES.is_dir(), reason="needs the cases in ../shared")
+@needs_shared
 def test_the_shared_cases_give_the_commands_results_through_the_worker(running, capfd):
     checks = {}
     for name, case in json.loads((CASES / "expected.json").read_text()).items():

@@ -1,0 +1,1 @@
+"""Traffic forecasts for the routers and links of a wireless mesh."""

@@ -1,0 +1,166 @@
+"""Puts into words what an input holds, and what it lacks."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from meshcast.cli.inputs import plural, some
+from schemas.columns import run_starts
+from schemas.outputs import CapacitySource
+from schemas.times import iso
+from streams.ingest.inputs import Inputs
+from streams.rounds.forecast import WARM_WINDOWS
+from streams.rounds.mesh import Mesh
+from streams.series.interfaces import Tier
+from streams.series.lateness import LATE_LIMIT_MS
+from streams.series.windows import Status, Windows
+
+WEEK_S = 7 * 86_400
+MAX_INTERFACES = 12
+SWITCH_PORT, SWITCH_UPLINK = re.compile(r"lan\d+"), re.compile(r"eth\d")
+CAPACITY_SOURCES: dict[CapacitySource, str] = {
+    "configured": "given by you",
+    "phy_rate": "from the radio's bit rate",
+    "signal": "from measured signal",
+    "friis": "from distance and antenna gain",
+    "quality": "guessed from routing quality",
+    "default": "nothing known",
+}
+
+
+def paragraph(title: str, lines: list[str]) -> str:
+    return "\n".join(f"{'' if at else title:<12}{line}" for at, line in enumerate(lines))
+
+
+def duration(seconds: float) -> str:
+    size, unit = next(
+        pair for pair in ((86_400, "days"), (3_600, "h"), (60, "min"), (0, "s")) if seconds >= 2 * pair[0]
+    )
+    return f"{seconds / (size or 1):.3g} {unit}"
+
+
+def describe_files(inputs: Inputs) -> list[str]:
+    names = defaultdict(list)
+    for file in inputs.files:
+        names[file.format or "nothing usable"].append(file.name)
+    records = Counter[str](update.kind for batch in inputs.batches for _, update in batch.updates)
+    records["traffic"] = sum(len(batch.readings) for batch in inputs.batches)
+    counts = ", ".join(f"{count:,} {kind}" for kind, count in records.most_common() if count)
+    return [*(f"{name}: {some(files)}" for name, files in names.items()), f"records: {counts or 'none'}"]
+
+
+def describe_mesh(mesh: Mesh) -> Iterator[tuple[str, list[str]]]:
+    windows, links = mesh.traffic.whole(), mesh.graph.links()
+    reporting, linked = set(mesh.traffic.roster.routers.numbers), {end for pair in links for end in pair}
+    routers = reporting | linked | mesh.graph.reports.keys()
+    yield "Routers", [f"{len(routers):,}: {len(reporting):,} with traffic, {len(linked):,} with links"]
+    if reporting:
+        time_ms, polling_ms = mesh.traffic.recent.samples.time_ms, usual_interval_ms(mesh)
+        first_s, last_s = time_ms.min() / 1000, time_ms.max() / 1000
+        yield "Span", [f"{iso(first_s)} to {iso(last_s)} ({duration(last_s - first_s)})"]
+        yield (
+            "Polling",
+            [f"every {duration(polling_ms / 1000)}" if polling_ms else "one reading of each interface"],
+        )
+        yield "Interfaces", describe_interfaces(mesh)
+    if len(windows):
+        statuses = np.bincount(windows.status, minlength=len(Status))
+        counts = ", ".join(
+            f"{statuses[one]:,} {one.name.lower()}" for one in Status if one is not Status.EMPTY
+        )
+        yield "Windows", [f"{len(windows):,} of {mesh.window_s} s: {counts}"]
+        yield "Gaps", list(describe_gaps(mesh, windows)) or ["none left unfilled"]
+    repairs = [f"{count:,} {reason.replace('_', ' ')}" for reason, count in (+mesh.repairs).most_common()]
+    yield "Repairs", [", ".join(repairs) or "none needed"]
+    sources = Counter(link.capacity_source for link in links.values())
+    origins = [
+        f"{sources[name]:,} {name} ({gloss})" for name, gloss in CAPACITY_SOURCES.items() if sources[name]
+    ]
+    yield "Links", [f"{len(links):,}, by the source of their capacity:", *origins] if links else ["none"]
+    yield "Next step", [*traffic_advice(mesh, windows), *graph_advice(reporting, linked, sources)]
+
+
+def usual_interval_ms(mesh: Mesh) -> float | None:
+    samples = mesh.traffic.recent.samples
+    apart_ms = np.diff(samples.time_ms)[np.diff(samples.port) == 0]
+    return float(np.median(apart_ms[apart_ms > 0])) if (apart_ms > 0).any() else None
+
+
+def describe_interfaces(mesh: Mesh) -> list[str]:
+    ports = mesh.traffic.roster.ports
+    best = np.full(len(mesh.traffic.roster.routers.names), max(Tier), np.int64)
+    np.minimum.at(best, ports["router"], ports["tier"])
+    is_counted = ports["tier"] == best[ports["router"]]
+    names: dict[bool, Counter[str]] = {True: Counter(), False: Counter()}
+    counted = defaultdict(list)
+    for (_, interface), number in ports.numbers.items():
+        if is_counted[number]:
+            counted[ports["router"][number]].append(interface)
+        names[bool(is_counted[number])][repr(interface) if interface else "the whole router"] += 1
+
+    def listed(counts: Counter[str]) -> str:
+        shown = [f"{name} ({plural(count, 'router')})" for name, count in counts.most_common(MAX_INTERFACES)]
+        return ", ".join(shown) + (
+            f" and {len(counts) - len(shown):,} more" if len(counts) > len(shown) else ""
+        )
+
+    left_out = (
+        [f"left out: {listed(names[False])}; MESHCAST_INTERFACES chooses others"] if names[False] else []
+    )
+    return [f"counted: {listed(names[True])}", *left_out, *switch_advice(list(counted.values()))]
+
+
+def switch_advice(routers: list[list[str]]) -> Iterator[str]:
+    """On OpenWrt, ethN may be the uplink of the built-in switch or a port of its own: no name tells which."""
+    if doubtful := sum(
+        any(map(SWITCH_PORT.fullmatch, names)) and any(map(SWITCH_UPLINK.fullmatch, names))
+        for names in routers
+    ):
+        yield (
+            f"On {plural(doubtful, 'router')} ethN may repeat the bytes of the switch ports lanN:"
+            " if so, set MESHCAST_INTERFACES='lan*,wan*,phy*,wlan*'"
+        )
+
+
+def describe_gaps(mesh: Mesh, windows: Windows) -> Iterator[str]:
+    names, owner, number = mesh.traffic.roster.routers.names, windows.owner, windows.number
+    missing = np.where(np.diff(owner) == 0, np.diff(number) - 1, 0)
+    if missing.any():
+        at = missing.argmax()
+        length, start = duration(missing[at] * mesh.window_s), iso((number[at] + 1) * mesh.window_s)
+        longest = f"the longest is {length} from {start}, at {names[owner[at]]!r}"
+        yield f"{np.count_nonzero(missing):,} too long to fill; {longest}"
+    last = np.append(run_starts(owner)[1:], len(owner)) - 1
+    silent = owner[last][(number.max() - number[last]) * mesh.window_s * 1000 > LATE_LIMIT_MS]
+    if len(silent):
+        yield f"silent for the last hour or more: {some([str(names[router]) for router in silent])}"
+
+
+def traffic_advice(mesh: Mesh, windows: Windows) -> Iterator[str]:
+    if not mesh.traffic.roster.routers.numbers:
+        yield "There is no traffic to forecast: add counters from yanic, Prometheus, Telegraf or collectd."
+    elif not len(windows):
+        yield "A rate takes two readings within an hour: add a later one, or run `meshcast collect`."
+    else:
+        yield "Run `meshcast forecast` on these inputs, or send them to a worker with `meshcast publish`."
+        usual = np.median(np.diff(run_starts(windows.owner), append=len(windows)))
+        if usual * mesh.window_s < WEEK_S:
+            need = (
+                f"Forecasts say `warming` until a router has {WARM_WINDOWS} windows"
+                if usual < WARM_WINDOWS
+                else "A week of history shows the weekly rhythm"
+            )
+            yield f"{need}: import more from an export, or from Prometheus with `meshcast backfill`."
+        if (usual_interval_ms(mesh) or 0) > 1.5 * mesh.traffic.window_ms:
+            yield f"Poll at least every {mesh.window_s} s, or set MESHCAST_WINDOW_S to the polling interval."
+
+
+def graph_advice(reporting: set[str], linked: set[str], sources: Counter[CapacitySource]) -> Iterator[str]:
+    if not linked:
+        yield "Forecasts need no links, but alerts do: add a map, a routing table or an --inventory."
+    elif alone := sorted(reporting - linked):
+        yield f"No link reaches {some(alone)}: if the map uses other ids, give aliases in an --inventory."
+    if guessed := sources["quality"] + sources["default"]:
+        yield f"The capacity of {plural(guessed, 'link')} is a guess: give capacity_bps in an --inventory."

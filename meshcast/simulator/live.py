@@ -1,0 +1,78 @@
+"""Publishes a simulated mesh to the input topics."""
+
+import asyncio
+import time
+from collections.abc import Iterable
+
+import orjson
+
+from meshcast.simulator.mesh import Mesh
+from meshcast.simulator.records import Record, inventory_records, route_records, traffic_records
+from meshcast.simulator.traffic import Traffic, simulate
+from schemas.inputs import DEFAULT_MESH, TOPICS
+from streams.runtime.kafka.outbox import Outbox
+
+# The simulator tells one consistent story a call, so it is run well ahead, as far as memory allows.
+AHEAD_WINDOWS = 30 * 288
+AHEAD_ROUTER_WINDOWS = 10_000_000
+MESSAGE_WINDOWS = 288
+FLUSH_ROUTERS = 1_000
+
+
+class Feed:
+    """Sends window after window from `start_s`, and never one that the wall clock has yet to reach."""
+
+    def __init__(
+        self,
+        outbox: Outbox,
+        mesh: Mesh,
+        start_s: int,
+        history_windows: int,
+        name: str = DEFAULT_MESH,
+        seed: int = 0,
+    ) -> None:
+        self.outbox, self.mesh, self.seed = outbox, mesh, seed
+        self.window_s = outbox.settings.window_s
+        self.label = {} if name == DEFAULT_MESH else {"mesh": name}
+        self.traffic = self.story(start_s - start_s % self.window_s, history_windows)
+        self.step = 0
+
+    @property
+    def next_s(self) -> int:
+        """The start of the first window that has not been sent."""
+        return self.traffic.start_s + self.step * self.window_s
+
+    def story(self, start_s: int, history_windows: int) -> Traffic:
+        ahead = min(AHEAD_WINDOWS, 1 + AHEAD_ROUTER_WINDOWS // len(self.mesh.node_ids))
+        return simulate(self.mesh, start_s, history_windows + ahead, self.window_s, self.seed)
+
+    async def send(self, windows: int) -> None:
+        """Return once the broker has stored that many more."""
+        while windows:
+            if self.step == len(self.traffic.rates_bps):
+                self.traffic, self.step = self.story(self.next_s, 0), 0
+            count = min(windows, MESSAGE_WINDOWS, len(self.traffic.rates_bps) - self.step)
+            while (early_s := self.next_s + (count - 1) * self.window_s - time.time()) > 0:
+                await asyncio.sleep(early_s)
+            await self.send_steps(range(self.step, self.step + count))
+            self.step += count
+            windows -= count
+
+    async def send_steps(self, steps: range) -> None:
+        # The graph goes first, so that the round which this traffic sets off already uses it.
+        if steps.start == 0 or steps.start // MESSAGE_WINDOWS != steps.stop // MESSAGE_WINDOWS:
+            await self.send_updates(inventory_records(self.mesh, self.next_s))
+        await self.send_updates(route_records(self.traffic, steps[-1]))
+        for node, node_id in enumerate(self.mesh.node_ids):
+            if records := traffic_records(self.traffic, steps, node):
+                value = orjson.dumps([record | self.label for record in records])
+                self.outbox.add("traffic", node_id.encode(), value)
+            if node % FLUSH_ROUTERS == FLUSH_ROUTERS - 1:
+                await self.outbox.flush()
+        await self.outbox.flush()
+
+    async def send_updates(self, records: Iterable[Record]) -> None:
+        for record in records:
+            key = record.get("node_id") or record["source"]
+            self.outbox.add(TOPICS[record["kind"]], key.encode(), orjson.dumps(record | self.label))
+        await self.outbox.flush()

@@ -1,1 +1,0 @@
-"""One reader for each collector's format. Readers only translate; `streams.core.intake` validates."""

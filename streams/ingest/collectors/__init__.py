@@ -1,0 +1,1 @@
+"""One reader for each collector's format. Readers only translate; `streams.ingest.decoder` validates."""

@@ -1,0 +1,85 @@
+"""Reads a DATASET's three files."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from schemas.times import EARLIEST_MS, iso
+from streams.ingest.dataset import VERSION
+from streams.ingest.decoder import Intake
+from streams.ingest.inventory import read_rows
+from streams.ingest.options import Options, Unreadable
+from streams.ingest.tables.records import read_parquet
+from streams.ingest.tables.sheet import Sheet
+from streams.ingest.tables.tidy import tidy
+from streams.ingest.traffic import numbers, times_ms
+
+SIDE_FILES = {"nodes.csv": ("antenna", ("node_id",)), "links.csv": ("channel", ("source", "target"))}
+
+
+def read_traffic(path: Path, intake: Intake, base: int, options: Options) -> tuple[int, int | None]:
+    """Add traffic.parquet, and return its first time in ms and its step in seconds."""
+    if not path.is_file():
+        raise Unreadable("there is no such file, and a folder is read as a data set: name the files instead")
+    sheet = read_parquet(path)
+    version = (sheet.table.schema.metadata or {}).get(b"meshcast.dataset", VERSION)
+    if version != VERSION:
+        raise Unreadable("a newer Meshcast wrote it: upgrade this one")
+    sheet = tidy(Sheet(sheet.table, sheet.positions + base), options)
+    table, positions, fields = sheet.table, sheet.positions, set(sheet.table.column_names)
+    measures = [names for names in (("rx_bps", "tx_bps"), ("bps",)) if fields >= set(names)]
+    if not (measures and fields >= {"timestamp", "node_id"}):
+        raise Unreadable("it needs the columns timestamp, node_id, and traffic or else rx_bps and tx_bps")
+    try:
+        first_ms, step_s = grid_of(times_ms(table["timestamp"]))
+        gaps = np.all([np.isnan(sum(numbers(table[name]) for name in names)) for names in measures], axis=0)
+    except pa.ArrowNotImplementedError:
+        raise Unreadable("its timestamps and rates must be times and numbers, one in each row") from None
+    if gaps.any():
+        table, positions = table.filter(~gaps), positions[~gaps]
+    intake.add_table(table, positions)
+    return first_ms, step_s
+
+
+def grid_of(time_ms: Any) -> tuple[int, int | None]:
+    # Rows mostly come in time order, where dropping repeats first saves most of the sorting.
+    changes = np.append(time_ms[:1], time_ms[1:][time_ms[1:] != time_ms[:-1]])
+    stamps = np.unique(changes[changes >= EARLIEST_MS])
+    if not len(stamps):
+        raise Unreadable("it has no row with a timestamp from 2000 on")
+    steps, counts = np.unique(np.diff(stamps), return_counts=True)
+    if not len(steps):
+        return int(stamps[0]), None
+    step_ms, usual_ms = int(steps[0]), int(steps[counts.argmax()])
+    # One stray timestamp would otherwise pass for a much finer grid, with gaps nearly everywhere.
+    if (steps % step_ms).any() or step_ms % 1000 or counts[0] * 20 < counts.max():
+        stray = stamps[1:][np.diff(stamps) % max(usual_ms - usual_ms % 1000, 1000) != 0][0]
+        raise Unreadable(
+            f"its rows are mostly {usual_ms / 1000:g} s apart, but {iso(stray / 1000)} is off that grid:"
+            " stamp each row with its window's start, or pass the file itself to have windows made"
+        )
+    return int(stamps[0]), step_ms // 1000
+
+
+def read_side_file(path: Path, intake: Intake, base: int, options: Options, time_ms: int) -> None:
+    """Stamped with the data set's first time, nodes and links hold at every origin."""
+    kind, keys = SIDE_FILES[path.name]
+    rows = list(read_rows(path, options, lambda line, code, reason: intake.refuse(base + line, code, reason)))
+    for key in keys:
+        if rows and not any(key in row for _, row in rows):
+            raise Unreadable(f"it has no {key} column: add one")
+    # A direction with a row of its own keeps it.
+    listed = {(row.get("mesh"), row.get("source"), row.get("target"), row.get("medium")) for _, row in rows}
+    for line, row in rows:
+        records = [row | {"kind": kind, "timestamp": time_ms}]
+        source, target = row.get("source"), row.get("target")
+        if (
+            kind == "channel"
+            and source
+            and target
+            and (row.get("mesh"), target, source, row.get("medium")) not in listed
+        ):
+            records.append(records[0] | {"source": target, "target": source})
+        intake.add_records(records, [base + line] * len(records))

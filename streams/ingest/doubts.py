@@ -1,0 +1,44 @@
+"""Input that is valid but probably not what was meant. Only the user can tell, so it gets a warning."""
+
+import unicodedata
+
+import numpy as np
+
+from streams.batch import Batch, Mode
+
+SAMPLED_READINGS = 20_000
+FEWEST_FALLS = 5
+FALLING_SHARE = 0.25
+
+
+def doubts(batch: Batch) -> list[str]:
+    return [doubt for doubt in (lookalikes(batch), falling_counters(batch)) if doubt]
+
+
+def lookalikes(batch: Batch) -> str | None:
+    """A slip of the keyboard splits a router in two."""
+    ends = (
+        getattr(update, end, "") for _, update in batch.updates for end in ("node_id", "source", "target")
+    )
+    seen: dict[str, str] = {}
+    for node_id in dict.fromkeys([*batch.node_ids, *filter(None, ends)]):
+        first = seen.setdefault(unicodedata.normalize("NFKC", node_id).casefold().strip(" ."), node_id)
+        if first != node_id:
+            return f"{first!r} and {node_id!r} count as two routers: if they are one, spell them alike."
+    return None
+
+
+def falling_counters(batch: Batch) -> str | None:
+    """Bytes per interval pass for a counter that dips and resets, as do interfaces with no names."""
+    some = batch.readings[:SAMPLED_READINGS]
+    some = some[np.lexsort((some.time_ms, some.port))]
+    steps = (np.diff(some.port) == 0) & ~np.isin(some.mode[1:], (Mode.RATE, Mode.COUNTER_32))
+    # A 32-bit counter on a fast link falls this often too, but from the top half of its range.
+    falls = steps & (np.diff(some.rx) < 0) & (some.rx[:-1] < 2**31)
+    if falls.sum() < max(FEWEST_FALLS, FALLING_SHARE * steps.sum()):
+        return None
+    return (
+        f"Byte counters, such as those of {batch.node_ids[some.port[falls.argmax()]]!r}, fall in"
+        f" {falls.sum() / steps.sum():.0%} of readings, so their rates will be wrong: if they are bytes per"
+        " interval, give rx_bps and tx_bps instead; if they are several interfaces, name each."
+    )

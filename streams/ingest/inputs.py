@@ -1,0 +1,155 @@
+"""Reads the INPUTs of one command, or one endpoint's reply, into validated batches."""
+
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pyarrow as pa
+
+from streams.batch import Batch, Refusal
+from streams.errors import MeshcastError
+from streams.ingest import dataset_reader
+from streams.ingest.collectors.harvest import Harvest, Source
+from streams.ingest.content import Content
+from streams.ingest.decoder import Intake
+from streams.ingest.doubts import doubts
+from streams.ingest.options import MAX_TEXT_BYTES, Options, Unreadable
+from streams.ingest.roster import Roster
+
+LINE_BITS = 40
+"""A position holds the number of its file above these bits, and its line in them."""
+
+
+@dataclass
+class File:
+    name: str
+    format: str = ""
+    counts: str = "line"
+
+    def locate(self, position: int | None) -> str:
+        return f"{self.name}, {self.counts} {position % (1 << LINE_BITS)}" if position else self.name
+
+
+@dataclass
+class Inputs:
+    batches: list[Batch]
+    refusals: list[Refusal]
+    repairs: Counter[str]
+    window_s: int | None = None
+    """A DATASET's own step."""
+    warnings: list[str] = field(default_factory=list)
+    files: list[File] = field(default_factory=list)
+
+    def locate(self, position: int) -> str:
+        """The file and line of a record."""
+        return self.files[position >> LINE_BITS].locate(position)
+
+
+def read_inputs(paths: Sequence[str | Path], options: Options | None = None) -> Inputs:
+    """Read files, data sets and `-`. An address in one is resolved with the help of all the others."""
+    reading = Reading(Roster(options or Options()))
+    for path in paths:
+        if str(path) != "-" and Path(path).is_dir():
+            reading.add_dataset(Path(path))
+        else:
+            reading.add_file(str(path))
+    return reading.finish()
+
+
+class Reading:
+    def __init__(self, roster: Roster) -> None:
+        self.roster, self.options = roster, roster.options
+        self.intake = Intake(int(time.time() * 1000))
+        self.harvest = Harvest(self.intake, roster.directory)
+        self.files: list[File] = []
+        self.window_s: int | None = None
+
+    @contextmanager
+    def opened(self, name: str, counts: str = "line") -> Iterator[int]:
+        """Yield the file's first position, and put its name to any fault."""
+        self.files.append(File(name, counts=counts))
+        try:
+            yield (len(self.files) - 1) << LINE_BITS
+        except Unreadable as error:
+            raise MeshcastError(f"Cannot read {self.files[-1].locate(error.position)}: {error}.") from None
+        except (pa.ArrowException, OverflowError):
+            raise MeshcastError(f"Cannot read {name}: a column's type does not suit its field.") from None
+        except OSError as error:
+            raise MeshcastError(f"Cannot read {name}: {error.strerror}.") from None
+
+    def add_file(self, path: str) -> None:
+        with self.opened("standard input" if path == "-" else path) as base:
+            if path == "-":
+                data, name, time_ms = sys.stdin.buffer.read(MAX_TEXT_BYTES + 1), "stdin", self.intake.now_ms
+            else:
+                with open(path, "rb") as file:
+                    data = file.read(MAX_TEXT_BYTES + 1)
+                name, time_ms = path, min(int(Path(path).stat().st_mtime * 1000), self.intake.now_ms)
+            if len(data) > MAX_TEXT_BYTES:
+                raise Unreadable(f"it is over {MAX_TEXT_BYTES >> 30} GiB: split it")
+            self.read(data, Source(name, time_ms, self.options.node_id), base)
+
+    def add_reply(self, data: bytes, source: Source) -> None:
+        with self.opened(source.name) as base:
+            self.read(data, source, base)
+
+    def read(self, data: bytes, source: Source, base: int) -> None:
+        self.harvest.source, content = source, Content(self.harvest, self.options, base)
+        try:
+            content.read(data)
+        finally:
+            self.files[-1].format, self.files[-1].counts = ", ".join(sorted(content.formats)), content.counts
+
+    def add_dataset(self, folder: Path) -> None:
+        path = folder / "traffic.parquet"
+        with self.opened(str(path), "row") as base:
+            self.files[-1].format = "data set"
+            first_ms, step_s = dataset_reader.read_traffic(path, self.intake, base, self.options)
+            if step_s and self.window_s not in (None, step_s):
+                raise Unreadable(
+                    f"its step is {step_s} s and another data set's {self.window_s} s: give them apart"
+                )
+            self.window_s = step_s or self.window_s
+            if step_s and (offset_s := first_ms / 1000 % step_s):
+                message = f"windows are aligned to the epoch, so each starts {offset_s:g} s before its row"
+                self.harvest.warnings[message] = [str(path)]
+        for path in filter(Path.exists, (folder / name for name in dataset_reader.SIDE_FILES)):
+            with self.opened(str(path)) as base:
+                self.files[-1].format = "csv"
+                dataset_reader.read_side_file(path, self.intake, base, self.options, first_ms)
+
+    def finish(self, with_inventory: bool = True) -> Inputs:
+        """`with_inventory` adds the inventory's own records, beside its aliases and values."""
+        self.harvest.close()
+        batches = self.intake.batches()
+        for batch in batches:
+            self.harvest.uptimes.fill(batch)
+        backdate(batches, self.harvest.undated)
+        if self.options.inventory:
+            self.files.append(File(str(self.options.inventory), "inventory"))
+        position = (len(self.files) - 1) << LINE_BITS if with_inventory else None
+        batches = self.roster.apply(batches, position)
+        warnings = [
+            f"{names[0]}{f' and {len(names) - 1} more' if names[1:] else ''}: {message}."
+            for message, names in self.harvest.warnings.items()
+        ]
+        warnings += (doubt for batch in batches for doubt in doubts(batch))
+        return Inputs(batches, self.intake.refusals, self.intake.repairs, self.window_s, warnings, self.files)
+
+
+def backdate(batches: list[Batch], undated: dict[int, int]) -> None:
+    """Move topology that has no time of its own to just before the traffic, keeping its order."""
+    first_ms = min(
+        (int(batch.readings.time_ms.min()) for batch in batches if len(batch.readings)), default=None
+    )
+    if first_ms is None:
+        return
+    moved = {position: first_ms - len(undated) + rank for rank, position in enumerate(sorted(undated))}
+    for batch in batches:
+        for position, update in batch.updates:
+            if update.time_ms == undated.get(position):
+                update.time_ms = moved[position]

@@ -1,0 +1,65 @@
+"""Kafka values for the worker: Meshcast's own JSON, and Telegraf's and collectd's output."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from pydantic_core import from_json
+
+from schemas.limits import MAX_MESSAGE_BYTES
+from streams.ingest.collectors import collectd, influx, telegraf
+from streams.ingest.collectors.harvest import Document, Harvest
+from streams.ingest.collectors.registry import json_format
+from streams.ingest.decoder import Intake
+
+COLLECTOR = re.compile(rb'(\{"fields":\{|\[\{"values":\[)(?!.*"node_id")', re.DOTALL)
+"""How Telegraf's JSON and collectd's begin."""
+FOREIGN = re.compile(rb'[^{]|\{"fields"')
+UNKNOWN = "The message is not a record, nor Telegraf's or collectd's output: send it with `meshcast publish`."
+
+
+def read_messages(intake: Intake, values: Sequence[bytes], positions: Sequence[int]) -> None:
+    """Add every value to `intake`, or refuse it there. Each is read by itself, and nothing is raised."""
+    # The intake hands back what is foreign, but failing to decode a value costs more than decoding it.
+    is_foreign = values and FOREIGN.match(values[0]) and max(map(len, values)) <= MAX_MESSAGE_BYTES
+    harvest = Harvest(intake)
+    if is_foreign and are_lines(values):
+        influx.read_texts(values, positions, harvest)
+    else:
+        skip = is_foreign and all(map(COLLECTOR.match, values))
+        read_foreign(
+            zip(positions, values, strict=True) if skip else intake.add_messages(values, positions), harvest
+        )
+    harvest.close()
+
+
+def are_lines(values: Sequence[bytes]) -> bool:
+    text = b"".join(values)
+    return not any(sign in text for sign in (b"{", b"[", b"\xef")) and all(map(bytes.strip, values))
+
+
+def read_foreign(messages: Iterable[Document], harvest: Harvest) -> None:
+    lines = []
+    for position, value in messages:
+        if value.startswith((b"{", b"[")):
+            read_json(position, value, harvest)
+        elif value:
+            lines.append((position, value))
+        else:
+            harvest.intake.refuse(position, "empty", "The message is empty.")
+    influx.read(lines, harvest)
+
+
+def read_json(position: int, value: bytes, harvest: Harvest) -> None:
+    try:
+        document = from_json(value)
+    except ValueError:
+        # JSON Lines, or broken: the intake splits the one and refuses the other.
+        for _, line in harvest.intake.add_messages([value], [position]):
+            if line != value:
+                read_messages(harvest.intake, [line], [position])
+        return
+    name = json_format(document)
+    if name in ("telegraf", "collectd"):
+        (telegraf if name == "telegraf" else collectd).read([(position, document)], harvest)
+    else:
+        harvest.intake.refuse(position, "unknown_format", UNKNOWN)

@@ -1,0 +1,101 @@
+"""Gives each router one id across all inputs, and lays the inventory over what collectors say."""
+
+import re
+from collections import defaultdict
+from itertools import product
+
+from schemas.inputs import DEFAULT_MESH, MESH_PATTERN, Antenna, Channel, Route, Update
+from schemas.limits import MAX_ID_LENGTH
+from streams.batch import Batch, Readings
+from streams.errors import MeshcastError
+from streams.ingest.collectors.directory import Directory
+from streams.ingest.inventory import Inventory
+from streams.ingest.options import Options, Unreadable
+
+
+class Roster:
+    """Lives as long as a command, which for `collect` is many replies."""
+
+    def __init__(self, options: Options) -> None:
+        self.options, self.inventory, self.directory = options, Inventory(), Directory()
+        if options.mesh and not (
+            len(options.mesh) <= MAX_ID_LENGTH and re.fullmatch(MESH_PATTERN, options.mesh)
+        ):
+            raise MeshcastError(f"--mesh takes up to {MAX_ID_LENGTH} visible characters, with no slash.")
+        if options.inventory:
+            try:
+                self.directory = self.inventory.load(options.inventory, options)
+            except Unreadable as error:
+                line = f", line {error.position}" if error.position else ""
+                raise MeshcastError(
+                    f"Cannot read the inventory {options.inventory}{line}: {error}."
+                ) from None
+            except OSError as error:
+                raise MeshcastError(
+                    f"Cannot read the inventory {options.inventory}: {error.strerror}."
+                ) from None
+
+    def apply(self, batches: list[Batch], inventory_position: int | None) -> list[Batch]:
+        """With a position to give them, the inventory's own records are added."""
+        for batch in batches:
+            if batch.mesh == DEFAULT_MESH:
+                batch.mesh = self.options.mesh or DEFAULT_MESH
+            if self.directory:
+                batch.node_ids = list(map(self.router, batch.node_ids))
+            batch.updates = self.revised(batch.updates, batch.mesh)
+        if inventory_position is not None and self.inventory.records and batches:
+            # At the start, to hold at every origin; at the end, to beat what earlier runs published.
+            times = sorted(time_ms for batch in batches for time_ms in span_ms(batch))
+            batches = batches + self.inventory_batches(sorted({*times[:1], *times[-1:]}), inventory_position)
+        meshes: dict[str, Batch] = {}
+        for batch in batches:
+            meshes[batch.mesh] = joined(meshes[batch.mesh], batch) if batch.mesh in meshes else batch
+        return [meshes[mesh] for mesh in sorted(meshes)]
+
+    def inventory_batches(self, times_ms: list[int], position: int) -> list[Batch]:
+        meshes: dict[str, list[tuple[int, Update]]] = defaultdict(list)
+        for record, time_ms in product(self.inventory.records, times_ms):
+            meshes[record.mesh].append((position, record.model_copy(update={"time_ms": time_ms})))
+        return [Batch(mesh, updates=self.revised(updates, mesh)) for mesh, updates in meshes.items()]
+
+    def revised(self, updates: list[tuple[int, Update]], mesh: str) -> list[tuple[int, Update]]:
+        if not (self.directory or self.inventory.records or self.options.mesh):
+            return updates
+        return [(position, new) for position, update in updates if (new := self.revise(update, mesh))]
+
+    def router(self, name: str) -> str:
+        return self.directory.router(name)
+
+    def revise(self, update: Update, mesh: str) -> Update | None:
+        """None stands for a link between two addresses of one router."""
+        update.mesh = mesh
+        if isinstance(update, Channel):
+            update.source, update.target = self.router(update.source), self.router(update.target)
+            return None if update.source == update.target else self.inventory.overlay(update)
+        update.node_id = self.router(update.node_id)
+        if isinstance(update, Antenna):
+            update.peer = update.peer and self.router(update.peer)
+        elif self.directory:
+            self.revise_lists(update)
+        return self.inventory.overlay(update)
+
+    def revise_lists(self, route: Route) -> None:
+        for neighbor in route.neighbors:
+            neighbor.node_id = self.router(neighbor.node_id)
+        for hop in route.routes or ():
+            hop.destination, hop.next_hop = self.router(hop.destination), self.router(hop.next_hop)
+
+
+def span_ms(batch: Batch) -> list[int]:
+    times = batch.readings.time_ms
+    return [update.time_ms for _, update in batch.updates] + (
+        [int(times.min()), int(times.max())] if len(times) else []
+    )
+
+
+def joined(first: Batch, second: Batch) -> Batch:
+    second.readings.port += len(first.node_ids)
+    ports = first.node_ids + second.node_ids, first.interfaces + second.interfaces
+    return Batch(
+        first.mesh, *ports, Readings.join([first.readings, second.readings]), first.updates + second.updates
+    )

@@ -1,0 +1,131 @@
+"""Dates as they are typed, and as spreadsheets and dashboards write them."""
+
+import re
+from contextlib import suppress
+from datetime import UTC, datetime, tzinfo
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from schemas.columns import Ints
+from schemas.times import to_ms
+from streams.ingest.options import Options, Unreadable
+from streams.ingest.tables.numbers import SHORTENED, split, styles_of, ungrouped
+from streams.ingest.tables.sheet import is_text
+from streams.ingest.traffic import DECIMAL, distinct
+
+DAY_AND_MONTH = re.compile(r"(\d\d?)([/.-]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?!\d)")
+YEAR_MONTH_DAY = {"day-first": (4, 3, 1), "month-first": (4, 1, 3), "year-first": (1, 3, 4)}
+YEAR_FIRST = re.compile(r"\d{4}[/.-] ?\d\d?[/.-] ?\d")
+NAMED_MONTH = re.compile(r"(?=.*\b\d{4}\b|\d\d?-\w{3}-\d\d\b)(?=.*\b\d\d?(st|nd|rd|th)?[ ,.-]).*[A-Za-z]{3}")
+COMPACT = r"^(20\d\d)(0[1-9]|1[0-2])([0-3]\d)(\d{4}|\d{6})?$"
+"""As Unix time, these would be before 2000 or centuries ahead."""
+DOTTED_TIME = re.compile(r"(?<=\d[ T])(\d\d?)\.(\d\d)(?:\.(\d\d))?(?![\d.:])")
+SERIAL_DAYS = (36_526, 73_051)
+"""The years 2000 to 2099, as a spreadsheet numbers their days."""
+
+
+def read_dates(column: pa.ChunkedArray, positions: Ints, options: Options) -> pa.ChunkedArray:
+    """Respell what is not ISO 8601 or Unix time. What is no date stays, to be refused."""
+    zone = zone_of(options.timezone)
+    if pa.types.is_floating(column.type):
+        reject_serials(column, positions)
+    if pa.types.is_timestamp(column.type) and column.type.unit == "ns":
+        column = column.cast(pa.timestamp("us", column.type.tz), safe=False)  # As fine as Python's dates go.
+    if not (is_text(column) or (zone is not UTC and pa.types.is_timestamp(column.type))):
+        return column
+    codes, texts = distinct(column)
+    if pc.all(pc.match_substring_regex(texts, COMPACT)).as_py():
+        texts = pc.utf8_rtrim(pc.replace_substring_regex(texts, COMPACT, r"\1-\2-\3T\4"), "T")
+    elif pc.all(pc.match_substring_regex(texts, DECIMAL)).as_py():
+        if pc.all(pc.match_substring_regex(texts, SHORTENED)).as_py():
+            fix = "format the column as a number with all its digits, and save it again"
+            raise Unreadable(f"timestamp {texts[0]} was rounded by a spreadsheet: {fix}", positions[0])
+        return reject_serials(column.cast(pa.float64()), positions)
+    cells = [cell.strip() for cell in texts.to_pylist()]
+    order, respelled = options.dates or order_shown(cells), []
+    for code, cell in enumerate(cells):
+        try:
+            respelled.append(respell(cell, order, zone))
+        except Unreadable as error:
+            raise Unreadable(f"timestamp {cell!r} {error}", positions[(codes == code).argmax()]) from None
+    with suppress(pa.ArrowInvalid):
+        reject_serials(pa.array(respelled, pa.string()).cast(pa.float64()), positions)
+    return pa.chunked_array([pa.array(respelled, pa.string()).take(codes)])
+
+
+def zone_of(name: str | None) -> tzinfo:
+    try:
+        return ZoneInfo(name) if name else UTC
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise Unreadable(f"--timezone {name!r} is unknown: give a name such as Europe/Berlin") from None
+
+
+def reject_serials(column: pa.ChunkedArray, positions: Ints) -> pa.ChunkedArray:
+    low, high = pc.min_max(column).as_py().values()
+    if low and SERIAL_DAYS[0] <= low <= high < SERIAL_DAYS[1]:
+        fix = "format the column as a date and time, and save it again"
+        raise Unreadable(f"timestamp {column[0]} looks like a spreadsheet's day number: {fix}", positions[0])
+    return column
+
+
+def order_shown(cells: list[str]) -> str | None:
+    """Whether days or months come first, if the dates prove it. Nobody writes month.day.year."""
+    shown, dates = set(), list(filter(None, map(DAY_AND_MONTH.match, cells)))
+    if could_start_with_year(dates):
+        return None
+    for date in dates:
+        if int(date[3]) > 12:
+            shown.add("month-first")
+        elif int(date[1]) > 12 or date[2] == ".":
+            shown.add("day-first")
+    return shown.pop() if len(shown) == 1 else None
+
+
+def could_start_with_year(dates: list[re.Match[str]]) -> bool:
+    """Read day first, 25-03-14 and 25-03-15 are a year apart, and both are older than read year first."""
+    if not dates or any(len(date[4]) > 2 or int(date[3]) > 12 for date in dates):
+        return False
+    firsts, lasts = ({int(date[at]) for date in dates} for at in (1, 4))
+    return len(lasts) > max(len(firsts), 2) or min(lasts) < min(firsts) <= datetime.now(UTC).year % 100
+
+
+def respell(cell: str, order: str | None, zone: tzinfo) -> str:
+    # ISO 8601 would take the minutes of 10.05 for a fraction.
+    cell = DOTTED_TIME.sub(lambda time: ":".join(filter(None, time.groups())), cell)
+    if zone is UTC or not YEAR_FIRST.match(cell):
+        with suppress(ValueError, OverflowError):
+            to_ms(cell)
+            return cell
+    if date := DAY_AND_MONTH.match(cell):
+        if order is None and int(date[1]) != int(date[3]):
+            raise Unreadable("could be read in two ways: pass --dates day-first, month-first or year-first")
+        year, month, day = date.group(*YEAR_MONTH_DAY[order or "day-first"])
+        year = f"20{year:0>2}"[-4:]
+        return parse(f"{year}-{month:0>2}-{day:0>2}{cell[date.end() :]}", zone) or cell
+    if YEAR_FIRST.match(cell) or NAMED_MONTH.match(cell[:100]):
+        return parse(cell, zone) or cell
+    digits, unit = split(cell) or ("", "")
+    styles = styles_of(digits)
+    return ungrouped(digits, styles) if digits and styles and not unit else cell
+
+
+def parse(text: str, zone: tzinfo) -> str | None:
+    from dateutil import parser
+
+    def offset(name: str | None, seconds: int | None) -> int | None:
+        if name and seconds is None:
+            raise Unreadable(f"names the zone {name}, which is not one offset: write it as in +01:00")
+        return seconds
+
+    try:
+        # dateutil reads GMT+2 as POSIX does, two hours behind.
+        moment: datetime = parser.parse(re.sub(r"(GMT|UTC)(?=[+-])", "", text[:100]), tzinfos=offset)
+    except (ValueError, OverflowError):
+        return None
+    if moment.tzinfo is None:
+        moment = moment.replace(tzinfo=zone)
+        if moment.utcoffset() != moment.replace(fold=1).utcoffset():
+            return f"{text} (unclear as clocks change)"
+    return moment.isoformat()

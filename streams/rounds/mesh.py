@@ -1,0 +1,168 @@
+"""One mesh: its traffic, its graph and its rounds. The worker and the offline commands both drive this."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from models.context import Context
+from schemas.columns import Ints, Mask
+from schemas.limits import MAX_LINKS, MAX_NEIGHBORS, MAX_ROUTERS
+from streams.batch import Batch, Refusal
+from streams.rounds.clock import LULL_MS, Schedule
+from streams.series.history import PAGE_WINDOWS
+from streams.series.roster import NEVER
+from streams.series.traffic import Traffic
+from streams.series.windows import Windows
+from topology.adjacency import normalised_adjacency
+from topology.graph import Graph
+
+GRAPH_FULL = (
+    f"A mesh may have {MAX_ROUTERS:,} routers and {MAX_LINKS:,} links, "
+    f"{MAX_NEIGHBORS:,} of them on one router."
+)
+# Settling copies every sample in hand, so the more there are, the less often it is worth it.
+SAMPLES_PER_IDLE_MS = 2_000
+BACKLOG_SAMPLES = 400_000
+
+
+@dataclass
+class Step:
+    """What a mesh has to publish."""
+
+    windows: Windows | None = None
+    origin_s: int | None = None
+    """Set when a round is due."""
+    forgotten: list[str] = field(default_factory=list)
+
+
+class Mesh:
+    def __init__(
+        self, name: str, window_s: int, interfaces: str | None = None, grace_s: float | None = None
+    ) -> None:
+        self.name, self.window_s = name, window_s
+        self.grace_ms = None if grace_s is None else round(grace_s * 1000)
+        self.traffic = Traffic(window_s, interfaces)
+        self.graph = Graph()
+        self.schedule = Schedule(window_ms=window_s * 1000, polling_ms=window_s * 1000)
+        self.tidied = 0
+        """The origin at which silent routers and old windows were last dropped."""
+        self.added_at_ms = self.settled_at_ms = 0
+
+    @property
+    def repairs(self) -> Counter[str]:
+        return self.traffic.repairs + self.graph.repairs
+
+    def take_repairs(self) -> Counter[str]:
+        """The repairs since the last call."""
+        repairs, self.traffic.repairs, self.graph.repairs = self.repairs, Counter(), Counter()
+        return repairs
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.traffic.roster.routers.numbers or self.graph.reports)
+
+    def add(self, batch: Batch, now_ms: int = 0, source: int | None = None) -> list[Refusal]:
+        """`source` is the input partition, or None for a file."""
+        refusals, is_history = self.traffic.add(batch, now_ms, source)
+        if is_history:
+            self.schedule.history_until_ms = now_ms + LULL_MS
+        if len(batch.readings):
+            self.added_at_ms = now_ms
+        for position, update in batch.updates:
+            if not self.graph.apply(update):
+                refusals.append(Refusal(position, "too_many_links", GRAPH_FULL, self.name))
+        return refusals
+
+    def step(self, now_ms: int, backlog: bool = False) -> Step:
+        """Let time pass. `backlog` says that more input is known to be waiting."""
+        schedule = self.schedule
+        schedule.backlog = backlog
+        due = schedule.due(self.traffic.roster, self.grace_ms, now_ms)
+        if due is None:
+            return Step(self.settle(schedule.origin, now_ms) if self.is_worth_settling(now_ms) else None)
+        origin, front_ms = due
+        step = Step(self.settle(origin, now_ms, everything=True))
+        if abs(origin - self.tidied) >= PAGE_WINDOWS and not schedule.catching_up(now_ms):
+            step.forgotten = self.tidy(origin, now_ms)
+            if step.forgotten and step.windows is not None:
+                step.windows = step.windows[self.traffic.roster.routers["newest_ms"][step.windows.owner] > 0]
+        self.traffic.history.drop_before(origin - self.traffic.history_ms // self.traffic.window_ms)
+        if len(self.routers(origin)):
+            schedule.sent(origin, front_ms, now_ms)
+            step.origin_s = origin * self.window_s
+        return step
+
+    def is_worth_settling(self, now_ms: int) -> bool:
+        routers, lane = self.traffic.roster.routers, self.traffic.recent
+        if self.schedule.catching_up(now_ms):
+            waiting = sum(map(len, lane.pending + self.traffic.imported.pending))
+            return waiting >= max(BACKLOG_SAMPLES, len(lane.samples) // 2)
+        if now_ms - self.settled_at_ms < len(lane) // SAMPLES_PER_IDLE_MS:
+            return False
+        return bool(
+            routers["urgent"].any() or (self.is_quiet(now_ms) and (routers["since_ms"] < NEVER).any())
+        )
+
+    def is_quiet(self, now_ms: int) -> bool:
+        return now_ms - self.added_at_ms >= LULL_MS
+
+    def settle(self, origin: int, now_ms: int, everything: bool = False) -> Windows:
+        patient = self.schedule.catching_up(now_ms)
+        windows = self.traffic.settle(origin, everything or self.is_quiet(now_ms), patient)
+        self.settled_at_ms = now_ms
+        self.schedule.polling_ms = self.traffic.polling_ms() or self.schedule.polling_ms
+        self.schedule.amended |= bool((windows.number + windows.lookahead < self.schedule.origin).any())
+        return windows
+
+    def tidy(self, origin: int, now_ms: int) -> list[str]:
+        self.tidied = origin
+        forgotten = self.traffic.forget(origin, now_ms)
+        for node_id in forgotten:
+            self.graph.forget(node_id)
+        has_traffic = self.traffic.roster.routers.numbers.__contains__
+        self.graph.forget_quiet(origin * self.traffic.window_ms, self.traffic.history_ms, has_traffic)
+        return forgotten
+
+    def front(self) -> int:
+        """The number of the window that holds the newest sample."""
+        return int(self.traffic.roster.routers["newest_ms"].max(initial=0)) // self.traffic.window_ms
+
+    def span_s(self) -> tuple[int, int] | None:
+        """The start of the oldest window in the history and the end of the newest, if there is one."""
+        pages = self.traffic.history.pages
+        if not pages:
+            return None
+        first, last = (
+            page * PAGE_WINDOWS + np.flatnonzero(pages[page]["state"].any(axis=1))
+            for page in (min(pages), max(pages))
+        )
+        return int(first[0]) * self.window_s, int(last[-1] + 1) * self.window_s
+
+    def routers(self, origin: int) -> Ints:
+        """The routers that a round covers, sorted by name so that their order of arrival leaves no trace."""
+        routers = self.traffic.roster.routers
+        remembered = routers["newest_ms"] >= origin * self.traffic.window_ms - self.traffic.history_ms
+        numbers = np.flatnonzero((routers["first"] < origin) & remembered).tolist()
+        return np.array(sorted(numbers, key=routers.names.__getitem__), np.int64)  # type: ignore[arg-type]
+
+    def context(self, origin_s: int) -> Context:
+        """A forecaster's view of the mesh, which holds nothing from the origin on."""
+        origin, history = origin_s // self.window_s, self.traffic.history
+        routers = self.routers(origin)
+        node_ids = [str(self.traffic.roster.routers.names[number]) for number in routers.tolist()]
+        index = {node_id: at for at, node_id in enumerate(node_ids)}
+        links = [
+            (index[a], index[b], link.capacity_bps)
+            for (a, b), link in self.graph.links().items()
+            if a in index and b in index
+        ]
+        table = np.array(links, np.float64).reshape(-1, 3)
+        table = table[np.lexsort([table[:, 1], table[:, 0]])]
+        edges, weights = normalised_adjacency(table[:, :2].T.astype(np.int64), table[:, 2], len(node_ids))
+
+        def read(lags: Ints, nodes: slice) -> tuple[NDArray[np.float32], Mask]:
+            return history.read(origin, np.asarray(lags, np.int64), routers[nodes])
+
+        return Context(node_ids, origin_s, self.window_s, read, edges, weights)

@@ -1,0 +1,51 @@
+"""Runs the core over files, for the commands that need no broker."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from streams.batch import Batch, Mode, Refusal
+from streams.rounds.mesh import Mesh
+
+
+def load(
+    batches: Iterable[Batch],
+    window_s: int,
+    interfaces: str | None = None,
+    refused: Callable[[list[Refusal]], None] = lambda refusals: None,
+) -> dict[str, Mesh]:
+    """Return each mesh with its samples and graph, but no history yet."""
+    meshes: dict[str, Mesh] = {}
+    for batch in batches:
+        if batch.mesh not in meshes:
+            meshes[batch.mesh] = Mesh(batch.mesh, window_s, interfaces)
+        refused(meshes[batch.mesh].add(batch))
+    return dict(sorted(meshes.items()))
+
+
+def replay(
+    batches: Iterable[Batch],
+    window_s: int,
+    interfaces: str | None = None,
+    origin_s: int | None = None,
+    refused: Callable[[list[Refusal]], None] = lambda refusals: None,
+) -> dict[str, Mesh]:
+    """Return each mesh with its whole history, or as a forecast from `origin_s` would know it."""
+    if origin_s is not None:
+        batches = (known_at(batch, origin_s * 1000, window_s * 1000) for batch in batches)
+    meshes = load(batches, window_s, interfaces, refused)
+    for mesh in meshes.values():
+        mesh.traffic.store(mesh.traffic.whole())
+    return meshes
+
+
+def known_at(batch: Batch, origin_ms: int, window_ms: int) -> Batch:
+    readings = batch.readings
+    # A counter's first sample from the origin on completes the window before it.
+    closing = (readings.mode != Mode.RATE) & (readings.time_ms >= origin_ms)
+    last_ms = np.full(len(batch.node_ids), origin_ms + window_ms)
+    np.minimum.at(last_ms, readings.port[closing], readings.time_ms[closing])
+    known = (readings.time_ms < origin_ms) | (closing & (readings.time_ms == last_ms[readings.port]))
+    updates = [(position, update) for position, update in batch.updates if update.time_ms <= origin_ms]
+    return replace(batch, readings=readings[known], updates=updates)

@@ -1,0 +1,140 @@
+"""A mesh as named blocks of bytes, of which only those that changed need saving.
+
+names        the routers and ports, by number
+columns      what is known of each, the import under way, and the schedule
+samples/N    the samples that were new at save N; together they hold the recent ones
+page/N       one page of the history
+graph/N      the reports of the routers whose names hash to N
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from zlib import crc32
+
+import msgspec
+import numpy as np
+from safetensors.numpy import load, save
+
+from streams.rounds.mesh import Mesh
+from streams.series.history import CELL, PAGE_WINDOWS
+from streams.series.interfaces import tier
+from streams.series.lane import Lane
+from streams.series.roster import PORT, ROUTER, Slots
+from streams.series.samples import Samples
+from topology.reports import Reports
+
+Block = bytes | memoryview
+Changes = dict[str, Block | None]
+"""None removes a block."""
+
+GRAPH_BLOCKS = 64
+MAX_SAMPLE_BLOCKS = 400
+
+
+class Names(msgspec.Struct):
+    routers: list[str | None]
+    ports: list[tuple[str, str] | None]
+
+
+def graph_block(router: str) -> str:
+    return f"graph/{crc32(router.encode()) % GRAPH_BLOCKS}"
+
+
+class Snapshot:
+    def __init__(self, mesh: Mesh) -> None:
+        self.mesh = mesh
+        self.lanes = {"samples": mesh.traffic.recent, "imported": mesh.traffic.imported}
+        self.saved: dict[str, list[int]] = {name: [] for name in self.lanes}
+        """For each lane, how many samples each of its blocks holds."""
+        self.tidied = mesh.tidied
+
+    def traffic_changes(self) -> Changes:
+        mesh, traffic, roster = self.mesh, self.mesh.traffic, self.mesh.traffic.roster
+        traffic.merge()
+        changes: Changes = {}
+        if roster.routers.renamed or roster.ports.renamed:
+            changes["names"] = msgspec.msgpack.encode(Names(roster.routers.names, roster.ports.names))
+            roster.routers.renamed = roster.ports.renamed = False
+        changes["columns"] = save(
+            {f"router.{name}": roster.routers[name] for name in ROUTER}
+            | {f"port.{name}": roster.ports[name] for name in PORT}
+            | {f"schedule.{name}": np.array([value]) for name, value in asdict(mesh.schedule).items()}
+            | {"filled": traffic.filled, "times": np.array([mesh.tidied, traffic.imported_at_ms])}
+        )
+        for name, lane in self.lanes.items():
+            changes |= self.sample_changes(name, lane)
+        self.tidied = mesh.tidied
+        for number in traffic.history.unsaved:
+            if (page := traffic.history.pages.get(number)) is not None:
+                page.flags.writeable = False
+            changes[f"page/{number}"] = None if page is None else page.reshape(-1).view(np.uint8).data
+        traffic.history.unsaved = set()
+        return changes
+
+    def sample_changes(self, name: str, lane: Lane) -> Changes:
+        changes: Changes = {}
+        samples, saved = lane.samples, self.saved[name]
+        # Tidying frees port numbers, and an old block must not hand its samples to their next holders.
+        if (
+            self.tidied != self.mesh.tidied
+            or sum(saved) > 2 * len(samples)
+            or len(saved) >= MAX_SAMPLE_BLOCKS
+        ):
+            changes = {f"{name}/{number}": None for number in range(len(saved))}
+            saved.clear()
+        elif not samples.unsaved.all():
+            samples = samples[samples.unsaved]
+        if len(samples):
+            columns = samples.arrays()
+            del columns["unsaved"]
+            changes[f"{name}/{len(saved)}"] = save(columns)
+            saved.append(len(samples))
+        lane.samples = replace(lane.samples, unsaved=np.zeros(len(lane.samples), bool))
+        return changes
+
+    def graph_changes(self) -> Changes:
+        graph = self.mesh.graph
+        changed = set(map(graph_block, graph.unsaved))
+        graph.unsaved = set()
+        blocks: dict[str, dict[str, Reports]] = defaultdict(dict)
+        for router, reports in graph.reports.items() if changed else ():
+            blocks[graph_block(router)][router] = reports
+        return {name: msgspec.msgpack.encode(blocks[name]) if name in blocks else None for name in changed}
+
+    def restore(self, blocks: Mapping[str, Block]) -> None:
+        """Fill a new mesh from all the blocks that were saved."""
+        traffic = self.mesh.traffic
+        if "columns" in blocks:
+            self.restore_roster(msgspec.msgpack.decode(blocks["names"], type=Names), bytes(blocks["columns"]))
+        for name, block in blocks.items():
+            kind, _, number = name.partition("/")
+            if kind == "page":
+                traffic.history.pages[int(number)] = np.frombuffer(block, CELL).reshape(PAGE_WINDOWS, -1)
+            elif kind == "graph":
+                self.mesh.graph.restore(msgspec.msgpack.decode(block, type=dict[str, Reports]))
+            elif kind in self.lanes:
+                columns = load(bytes(block))
+                self.lanes[kind].pending.append(
+                    Samples(**columns, unsaved=np.zeros(len(columns["key"]), bool))
+                )
+                self.saved[kind].append(len(columns["key"]))
+        for lane in self.lanes.values():
+            lane.merge()
+
+    def restore_roster(self, names: Names, block: bytes) -> None:
+        mesh, roster, columns = self.mesh, self.mesh.traffic.roster, load(block)
+        roster.routers, roster.ports = Slots(ROUTER, names.routers), Slots(PORT, names.ports)
+        for name in ROUTER:
+            roster.routers[name][:] = columns[f"router.{name}"]
+        for name in PORT:
+            roster.ports[name][:] = columns[f"port.{name}"]
+        # The choice of interfaces is a setting, which may have changed since.
+        roster.ports["tier"][:] = [
+            tier(port[1], roster.chosen_interfaces) if port else 0 for port in names.ports
+        ]
+        for name in asdict(mesh.schedule):
+            setattr(mesh.schedule, name, columns[f"schedule.{name}"].item())
+        mesh.traffic.filled = columns["filled"]
+        mesh.tidied, mesh.traffic.imported_at_ms = columns["times"].tolist()
+        self.tidied = mesh.tidied

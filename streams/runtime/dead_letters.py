@@ -1,0 +1,39 @@
+"""Publishes refusals; `schemas.outputs.DeadLetter` describes the result."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+import orjson
+
+from schemas.outputs import SCHEMA
+from streams.batch import Refusal
+from streams.runtime.kafka.outbox import Outbox
+from streams.runtime.status import Status
+from streams.runtime.wire import Source
+
+# One message can hold a million bad lines, and must not cause a million letters.
+LETTERS_PER_CAUSE = 1_000
+
+
+def send_dead_letters(outbox: Outbox, status: Status, source: Source, refusals: Iterable[Refusal]) -> None:
+    for refusal, records in condensed(refusals):
+        status.refusals[refusal.code] += records
+        known = {name: value for name, value in refusal._asdict().items() if value is not None}
+        place = {"topic": source.topic, "partition": source.partition, "offset": known.pop("position")}
+        letter = orjson.dumps({"schema": SCHEMA, **known, **place, "records": records})
+        outbox.add("dead-letters", source.topic.encode(), letter, source.partition)
+
+
+def condensed(refusals: Iterable[Refusal]) -> Iterator[tuple[Refusal, int]]:
+    """Past the limit, one letter stands for the rest of a message's records that have the same cause."""
+    counts: Counter[tuple[int, str]] = Counter()
+    rest: dict[tuple[int, str], Refusal] = {}
+    for refusal in refusals:
+        cause = refusal.position, refusal.code
+        counts[cause] += 1
+        if counts[cause] <= LETTERS_PER_CAUSE:
+            yield refusal, 1
+        else:
+            rest.setdefault(cause, refusal)
+    for cause, refusal in rest.items():
+        yield refusal, counts[cause] - LETTERS_PER_CAUSE

@@ -1,0 +1,64 @@
+"""The stateless stage: input messages in, batches and dead letters out."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Iterator, Sequence
+
+from schemas.inputs import TOPICS, Kind
+from streams.batch import Batch
+from streams.ingest.decoder import Intake
+from streams.ingest.messages import read_messages
+from streams.runtime.dead_letters import send_dead_letters
+from streams.runtime.delivery import Delivery, Fetch
+from streams.runtime.kafka.outbox import Outbox
+from streams.runtime.status import Status
+from streams.runtime.wire import Source, pack
+
+log = logging.getLogger(__name__)
+KINDS = {topic: kind for kind, topic in TOPICS.items()}
+
+
+class Ingest:
+    def __init__(self, public: Outbox, internal: Outbox, status: Status) -> None:
+        self.public, self.internal, self.status = public, internal, status
+
+    async def handle(self, delivery: Delivery) -> None:
+        # Topology goes first, so that a round sees the graph that was sent along with its traffic.
+        for fetch in sorted(delivery.fetches, key=lambda fetch: fetch.topic.endswith(".traffic")):
+            self.status.lag[fetch.topic, fetch.partition] = fetch.lag or 0
+            if fetch.values:
+                self.pass_on(fetch)
+                await asyncio.sleep(0)
+        await asyncio.gather(self.internal.flush(), self.public.flush())
+        for fetch in delivery.fetches:
+            fetch.commit = fetch.next_offset
+
+    def pass_on(self, fetch: Fetch) -> None:
+        source, kind = Source(fetch.topic, fetch.partition), KINDS[fetch.topic.rpartition(".")[2]]
+        for intake, batches in decode(fetch.values, fetch.offsets, kind, time.time_ns() // 1_000_000):
+            for batch in batches:
+                self.status.records += len(batch.readings) + len(batch.updates)
+                for value in pack(batch, source, behind=bool(fetch.lag)):
+                    self.internal.add("batches", batch.mesh.encode(), value)
+            self.status.repairs += intake.repairs
+            send_dead_letters(self.public, self.status, source, intake.refusals)
+
+
+def decode(
+    values: Sequence[bytes], offsets: Sequence[int], kind: Kind, now_ms: int
+) -> Iterator[tuple[Intake, list[Batch]]]:
+    """Should a message ever make a reader raise, find it by halving, so that it stops no other."""
+    intake = Intake(now_ms, kind)
+    try:
+        read_messages(intake, values, offsets)
+        yield intake, intake.batches()
+    except Exception as error:
+        if half := len(values) // 2:
+            yield from decode(values[:half], offsets[:half], kind, now_ms)
+            yield from decode(values[half:], offsets[half:], kind, now_ms)
+            return
+        log.warning("A message made its reader raise %s.", type(error).__name__)
+        intake = Intake(now_ms, kind)
+        intake.refuse(offsets[0], "unreadable", f"The message could not be read ({type(error).__name__}).")
+        yield intake, []

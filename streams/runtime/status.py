@@ -1,0 +1,73 @@
+"""What the worker has done and holds, for the web page and the metrics."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+
+from schemas.columns import Floats
+from streams.rounds.clock import GRACE_MARGIN_MS
+from streams.rounds.ledger import Ledger
+from streams.rounds.mesh import Mesh
+from streams.rounds.outlook import Outlook
+
+# Time for a round to be worked out and stored: a fixed part, and more for a large mesh.
+ROUND_ALLOWANCE_S, ROUTERS_PER_S = 15, 500
+
+
+@dataclass(frozen=True, eq=False)
+class Latest:
+    """A mesh's newest round. It shares nothing with the mesh, so any thread may read it at any time."""
+
+    outlook: Outlook
+    revision: int
+    sent_at_s: float
+    tallies: Floats
+    """[row, node]; see `streams.rounds.accuracy`."""
+    alerts: frozenset[str]
+
+    @classmethod
+    def of(cls, outlook: Outlook, ledger: Ledger, revision: int, sent_at_s: float) -> Self:
+        held = ledger.accuracy.tallies
+        tallies = np.pad(held, ((0, 0), (0, 1)))[:, np.minimum(outlook.routers, held.shape[1])]
+        return cls(outlook, revision, sent_at_s, tallies, frozenset(ledger.alerts.active))
+
+
+@dataclass
+class Status:
+    records: int = 0
+    windows: int = 0
+    rounds: int = 0
+    fallback_rounds: int = 0
+    refusals: Counter[str] = field(default_factory=Counter)
+    repairs: Counter[str] = field(default_factory=Counter)
+    lag: dict[tuple[str, int], int] = field(default_factory=dict)
+    """Messages waiting in each of this worker's partitions."""
+    cycled_at_s: float = 0.0
+    """When the agents last finished a delivery, in Unix time."""
+    latest: dict[str, Latest] = field(default_factory=dict)
+    """For each mesh that this worker owns."""
+    overdue_at_s: dict[str, float] = field(default_factory=dict)
+    """For each mesh that should be having rounds, when its next one will be too late, in Unix time."""
+    model: str = ""
+    model_swaps: int = 0
+    model_refusals: int = 0
+    model_problem: str | None = None
+
+    def take_over(self, meshes: Iterable[Mesh]) -> None:
+        self.overdue_at_s = {}
+        for mesh in meshes:
+            self.expect_round(mesh, len(mesh.routers(mesh.schedule.origin)) > 0)
+
+    def expect_round(self, mesh: Mesh, expected: bool) -> None:
+        if not expected:
+            self.overdue_at_s.pop(mesh.name, None)
+            return
+        schedule, routers = mesh.schedule, len(mesh.traffic.roster.routers.numbers)
+        grace_ms = schedule.polling_ms + GRACE_MARGIN_MS if mesh.grace_ms is None else mesh.grace_ms
+        wait_s = 2 * mesh.window_s + grace_ms / 1000 + ROUND_ALLOWANCE_S + routers / ROUTERS_PER_S
+        # A mesh whose clocks run ahead has its next round only once the wall clock catches up.
+        self.overdue_at_s[mesh.name] = max(time.time(), schedule.origin * mesh.window_s) + wait_s

@@ -1,0 +1,53 @@
+import io
+import sys
+
+from meshcast.cli.main import main
+from tests.ingest import examples as ex
+
+
+def test_check_says_what_was_understood_repaired_refused_and_is_missing(read, capsys):
+    lines = [ex.net_line(poll, interface=name) for poll in (0, 1, 1, 2, 40, 41) for name in ("wan", "br-lan")]
+    files = read.write("".join(lines) + "garbled\n" + ex.net_line(0, "barn")), read.write(ex.OLSR)
+    assert main(["check", *map(str, files)]) == 0
+    report = capsys.readouterr().out
+    for expected in (
+        "3: 2 with traffic, 2 with links",
+        "2024-06-01T00:00:00Z to 2024-06-01T03:25:00Z",
+        "every 5 min",
+        "counted: 'wan' (2 routers)",
+        "left out: 'br-lan' (1 router)",
+        "the longest is 3.17 h from 2024-06-01T00:10:00Z, at 'roof'",
+        "2 duplicate",
+        "input-1, line 13",
+        "1 quality",
+        "No link reaches 'barn'",
+        "meshcast backfill",
+    ):
+        assert expected in report
+
+
+def test_check_warns_that_a_switch_s_uplink_may_repeat_its_ports(read, capsys, monkeypatch):
+    file = read.write("".join(ex.net_line(0, interface=name) for name in ("eth0", "lan1", "wan")))
+    main(["check", str(file)])
+    monkeypatch.setenv(
+        "MESHCAST_INTERFACES", capsys.readouterr().out.split("MESHCAST_INTERFACES=")[1].split("'")[1]
+    )
+    main(["check", str(file)])
+    report = capsys.readouterr().out
+    assert "left out: 'eth0'" in report
+    assert "may repeat" not in report
+
+
+def test_refusals_are_summarised_on_stderr_and_names_stay_text(monkeypatch, capsys):
+    rows = "timestamp,node_id,bps\n2024-06-01,roof,1\n1970-01-02,mast,1\n1970-01-03,\u202ebarn,1\n"
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(rows.encode())))
+    assert main(["windows", "-"]) == 0
+    out, err = capsys.readouterr()
+    assert out.count("\n") == 1
+    assert r"Refused 2 records of 'mast', '\u202ebarn', first at standard input, line 3: timestamp" in err
+
+
+def test_an_input_with_nothing_usable_fails_with_the_cause(read, capsys):
+    for command in ("check", "windows"):
+        assert main([command, str(read.write("timestamp,node_id,bps\n1970-01-02,mast,1\n"))]) == 1
+        assert "no usable record" in capsys.readouterr().err
