@@ -1,5 +1,6 @@
 """Publishes refusals; `schemas.outputs.DeadLetter` describes the result."""
 
+import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
@@ -18,6 +19,7 @@ LETTERS_PER_CAUSE = 1_000
 def send_dead_letters(outbox: Outbox, status: Status, source: Source, refusals: Iterable[Refusal]) -> None:
     for refusal, records in condensed(refusals):
         status.refusals[refusal.code] += records
+        status.refused.add(refusal, records, time.time())
         known = {name: value for name, value in refusal._asdict().items() if value is not None}
         place = {"topic": source.topic, "partition": source.partition, "offset": known.pop("position")}
         letter = orjson.dumps({"schema": SCHEMA, **known, **place, "records": records})

@@ -4,11 +4,14 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from threading import Lock
 from typing import Self
 
 import numpy as np
 
 from schemas.columns import Floats
+from schemas.inputs import DEFAULT_MESH
+from streams.batch import Refusal
 from streams.rounds.clock import GRACE_MARGIN_MS
 from streams.rounds.ledger import Ledger
 from streams.rounds.mesh import Mesh
@@ -16,6 +19,7 @@ from streams.rounds.outlook import Outlook
 
 # Time for a round to be worked out and stored: a fixed part, and more for a large mesh.
 ROUND_ALLOWANCE_S, ROUTERS_PER_S = 15, 500
+MAX_LOGGED_REFUSALS = 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,12 +41,58 @@ class Latest:
 
 
 @dataclass
+class BadRecords:
+    """The records of one router that were refused for one kind of cause. Times are Unix times of arrival."""
+
+    mesh: str | None
+    node_id: str | None
+    code: str
+    reason: str
+    records: int
+    first_s: float
+    last_s: float
+
+
+class RefusalLog:
+    """Who has sent bad records. When it is full, the mesh with the most entries loses its stalest."""
+
+    def __init__(self) -> None:
+        self.by_mesh: dict[str | None, dict[tuple[str | None, str], BadRecords]] = {}
+        self.size = 0
+        # Refusals are added on the agents' threads, and read on the event loop.
+        self.lock = Lock()
+
+    def add(self, refusal: Refusal, records: int, now_s: float) -> None:
+        # With neither name, the record was too broken to tell its mesh.
+        mesh = refusal.mesh or (DEFAULT_MESH if refusal.node_id else None)
+        key = refusal.node_id, refusal.code
+        with self.lock:
+            entries = self.by_mesh.setdefault(mesh, {})
+            if earlier := entries.pop(key, None):
+                records += earlier.records
+            first_s = earlier.first_s if earlier else now_s
+            entries[key] = BadRecords(mesh, *key, refusal.reason, records, first_s, now_s)
+            self.size += earlier is None
+            if self.size > MAX_LOGGED_REFUSALS:
+                name, largest = max(self.by_mesh.items(), key=lambda item: len(item[1]))
+                del largest[next(iter(largest))]
+                self.size -= 1
+                if not largest:
+                    del self.by_mesh[name]
+
+    def entries(self) -> list[BadRecords]:
+        with self.lock:
+            return [each for entries in self.by_mesh.values() for each in entries.values()]
+
+
+@dataclass
 class Status:
     records: int = 0
     windows: int = 0
     rounds: int = 0
     fallback_rounds: int = 0
     refusals: Counter[str] = field(default_factory=Counter)
+    refused: RefusalLog = field(default_factory=RefusalLog)
     repairs: Counter[str] = field(default_factory=Counter)
     lag: dict[tuple[str, int], int] = field(default_factory=dict)
     """Messages waiting in each of this worker's partitions."""
