@@ -7,9 +7,10 @@ import torch
 from numpy.typing import NDArray
 
 from models import store
-from models.context import FEATURES, HORIZON_STEPS, QUANTILES, Context, Forecaster
+from models.context import FEATURES, HORIZON_STEPS, HOUR, QUANTILES, Context, Forecaster
 from models.device import choose_device
 from models.errors import ModelError
+from models.naive import LastValue, SameTimeYesterday
 from models.network import Inputs, Network
 
 
@@ -21,6 +22,10 @@ class NetworkForecaster:
         self.name = f"{network.arch}-{store.checksum(network.state_dict())[:8]}"
 
     def forecast(self, context: Context) -> NDArray[np.float32]:
+        if context.horizon != HOUR:
+            # Yesterday's course, with the spread that the series shows from one step to the next.
+            around = LastValue().forecast(context)[:1]
+            return np.maximum(SameTimeYesterday().forecast(context) + around - around[..., 1:2], 0)
         nodes = len(context.node_ids)
         result = np.empty((HORIZON_STEPS, nodes, len(FEATURES), len(QUANTILES)), np.float32)
         if nodes:

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from models.context import FEATURES, HORIZON_STEPS, QUANTILES, Context
+from models.context import FEATURES, QUANTILES, Context
 
 RECENT_STEPS = 60
 CHUNK_NODES = 2048
@@ -35,13 +35,13 @@ class LastValue:
     name = "last-value"
 
     def forecast(self, context: Context) -> NDArray[np.float32]:
-        nodes = len(context.node_ids)
-        result = np.empty((HORIZON_STEPS, nodes, len(FEATURES), len(QUANTILES)), np.float32)
+        nodes, steps = len(context.node_ids), context.horizon.steps
+        result = np.empty((steps, nodes, len(FEATURES), len(QUANTILES)), np.float32)
         for start in range(0, nodes, CHUNK_NODES):
             chunk = slice(start, min(start + CHUNK_NODES, nodes))
             values, _ = context.read(np.arange(1, RECENT_STEPS + 1), chunk)
             last, series = _newest(values), np.moveaxis(values, 0, -1).copy()
-            for step in range(1, HORIZON_STEPS + 1):
+            for step in range(1, steps + 1):
                 result[step - 1, chunk] = _around(last, series[..., step:] - series[..., :-step])
         return result
 
@@ -54,7 +54,7 @@ class SameTimeYesterday:
     def forecast(self, context: Context) -> NDArray[np.float32]:
         everyone = slice(0, len(context.node_ids))
         day_steps = max(1, 86_400 // context.window_s)
-        yesterday, _ = context.read(day_steps - np.arange(HORIZON_STEPS) % day_steps, everyone)
+        yesterday, _ = context.read(day_steps - np.arange(context.horizon.steps) % day_steps, everyone)
         recent, _ = context.read(np.arange(1, RECENT_STEPS + 1), everyone)
         point = np.where(np.isfinite(yesterday), yesterday, _newest(recent))
         return np.repeat(point[..., None], len(QUANTILES), -1)

@@ -8,8 +8,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from models.context import HORIZON_STEPS, Context
+from models.context import DAY, HOUR, Context, Horizon
 from models.network import Batch, Inputs, Network
+
+HOUR_S = 3600
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,22 @@ class Panel:
     observed: NDArray[np.bool_]
     edges: NDArray[np.int64]
     weights: NDArray[np.float32]
+    horizon: Horizon = HOUR
+
+    def peaks(self) -> Self:
+        """The panel for the day ahead: each whole hour's busiest window. Windows must divide an hour.
+
+        An hour with a gap keeps its busiest known window, but does not count as observed.
+        """
+        per_hour, skipped_s = HOUR_S // self.window_s, -self.start_s % HOUR_S
+        first = skipped_s // self.window_s
+        hours = max(len(self.values) - first, 0) // per_hour
+        whole, shape = slice(first, first + hours * per_hour), (hours, per_hour, len(self.node_ids))
+        values = np.full((hours, *self.values.shape[1:]), np.nan, np.float32)
+        values[..., 0] = np.fmax.reduce(self.values[whole, :, 0].reshape(shape), 1)
+        observed = self.observed[whole].reshape(shape).all(1)
+        start_s = self.start_s + skipped_s
+        return replace(self, start_s=start_s, window_s=HOUR_S, values=values, observed=observed, horizon=DAY)
 
     def until(self, row: int) -> Self:
         return replace(self, values=self.values[:row], observed=self.observed[:row])
@@ -50,12 +68,13 @@ class Panel:
             lambda lags, nodes: self.rows(origin - lags, nodes),
             self.edges,
             self.weights,
+            self.horizon,
         )
 
     def batch(self, network: Network, origins: NDArray[np.int64]) -> Batch:
         """What `network` reads at each origin, and what followed, on its device."""
         history, observed = self.rows(origins[:, None] - network.lags(self.window_s))
-        target, measured = self.rows(origins[:, None] + np.arange(HORIZON_STEPS))
+        target, measured = self.rows(origins[:, None] + np.arange(self.horizon.steps))
         target[~measured] = np.nan
 
         def put(array: NDArray[np.generic]) -> torch.Tensor:

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 
 from models.metrics import router_sums, scores
@@ -24,3 +26,18 @@ def test_same_time_yesterday_falls_back_on_the_last_value(panel_of):
     load[13] = np.nan
     found = SameTimeYesterday().forecast(panel_of(load).context(300))
     assert found[:3, 0, 0, 1].tolist() == [12, 299, 14]
+
+
+def test_day_ahead_has_24_steps_of_whole_hours_peaks(panel_of, bundled):
+    load = np.arange(3 * 288.0)[:, None]
+    load[20] = np.nan
+    peaks = replace(panel_of(load), start_s=3000).peaks()
+    assert (peaks.start_s, peaks.window_s) == (3600, 3600)
+    assert peaks.values[:3, 0, 0].tolist() == [13, 25, 37]
+    assert peaks.observed[:3, 0].tolist() == [True, False, True]
+    last, yesterday, learnt = (
+        each.forecast(peaks.context(48))[:, 0, 0, 1] for each in (LastValue(), SameTimeYesterday(), bundled)
+    )
+    assert last.tolist() == [13 + 12 * 47] * 24
+    assert yesterday.tolist() == [13 + 12 * hour for hour in range(24, 48)]
+    assert np.isfinite(learnt).sum() == 24
