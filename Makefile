@@ -1,18 +1,32 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --constraint constraints.txt
+RUNNABLE := .venv/.runnable
 INSTALLED := .venv/.installed
+# Torch's default build brings gigabytes of CUDA libraries, which are of no use without NVIDIA's driver.
+# `make install CUDA=yes` takes it regardless.
+CUDA ?= $(wildcard /proc/driver/nvidia/version)$(shell command -v nvidia-smi)
+TORCH_CPU_INDEX ?= https://download.pytorch.org/whl/cpu
 
 .PHONY: install demo test lint faults bench lock
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml constraints.txt
+$(RUNNABLE): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Meshcast needs Python 3.11 or later: run make PYTHON=/path/to/it.")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[dev]'
+ifeq ($(CUDA),)
+	@$(PIP) --no-deps --retries 1 --timeout 15 --index-url $(TORCH_CPU_INDEX) torch 2>.venv/torch-cpu.log \
+		|| echo "Torch's CPU build could not be fetched (see .venv/torch-cpu.log), so its default build is installed."
+endif
+	$(PIP) --editable .
 	@touch $@
 
-demo: install
+$(INSTALLED): $(RUNNABLE)
+	$(PIP) --editable '.[dev]'
+	@touch $@
+
+demo: $(RUNNABLE)
 	@exec $(BIN)/meshcast demo
 
 # The tests on Kafka mostly wait, so three at a time suit even two cores.
@@ -31,6 +45,6 @@ faults: install
 bench: install
 	$(BIN)/python -m benchmarks
 
-# Pins what .venv holds now. The CUDA libraries are left to torch, which pins them for each platform.
+# Pins what .venv holds now, for either of torch's builds. Torch pins its CUDA libraries for each platform.
 lock:
-	$(BIN)/python -m pip freeze --exclude-editable | grep -viE '^(nvidia-|cuda-|triton=)' > constraints.txt
+	$(BIN)/python -m pip freeze --exclude-editable | grep -viE '^(nvidia-|cuda-|triton=)' | sed 's/+cpu$$//' > constraints.txt
