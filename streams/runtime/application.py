@@ -27,7 +27,7 @@ from streams.runtime.models import Models
 from streams.runtime.owner import Owner
 from streams.runtime.recovery import Tables
 from streams.runtime.rounds import Rounds
-from streams.runtime.status import Status
+from streams.runtime.status import WorkerStatus
 from streams.runtime.store import AcknowledgedTable
 from streams.settings import Settings
 from streams.web.listener import listen, url_of
@@ -106,7 +106,7 @@ class Application(faust.App):
             broker_request_timeout=30,
             broker_rebalance_timeout=120,
         )
-        self.status = Status()
+        self.status = WorkerStatus()
         self.listener: socket.socket | None = None
         self.refusal: MeshcastError | None = None
         self.resources = AsyncExitStack()

@@ -9,14 +9,16 @@ import orjson
 from schemas.outputs import SCHEMA
 from streams.batch import Refusal
 from streams.runtime.kafka.outbox import Outbox
-from streams.runtime.status import Status
+from streams.runtime.status import WorkerStatus
 from streams.runtime.wire import Source
 
 # One message can hold a million bad lines, and must not cause a million letters.
 LETTERS_PER_CAUSE = 1_000
 
 
-def send_dead_letters(outbox: Outbox, status: Status, source: Source, refusals: Iterable[Refusal]) -> None:
+def send_dead_letters(
+    outbox: Outbox, status: WorkerStatus, source: Source, refusals: Iterable[Refusal]
+) -> None:
     for refusal, records in condensed(refusals):
         status.refusals[refusal.code] += records
         status.refused.add(refusal, records, time.time())

@@ -12,7 +12,7 @@ from streams.ingest.messages import read_messages
 from streams.runtime.dead_letters import send_dead_letters
 from streams.runtime.delivery import Delivery, Fetch
 from streams.runtime.kafka.outbox import Outbox
-from streams.runtime.status import Status
+from streams.runtime.status import WorkerStatus
 from streams.runtime.wire import Source, pack
 
 log = logging.getLogger(__name__)
@@ -20,7 +20,7 @@ KINDS = {topic: kind for kind, topic in TOPICS.items()}
 
 
 class Ingest:
-    def __init__(self, public: Outbox, internal: Outbox, status: Status) -> None:
+    def __init__(self, public: Outbox, internal: Outbox, status: WorkerStatus) -> None:
         self.public, self.internal, self.status = public, internal, status
 
     async def handle(self, delivery: Delivery) -> None:

@@ -11,7 +11,7 @@ from models.context import Context, Forecaster
 from models.errors import ModelError
 from streams.rounds.forecast import Forecast, forecast
 from streams.rounds.mesh import Mesh
-from streams.runtime.status import Status
+from streams.runtime.status import WorkerStatus
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +23,7 @@ STRAY_FACTOR, STRAY_SHARE, STRAY_BPS = 3.0, 0.5, 1e3
 class Models:
     """A file that loads becomes the candidate; the next round tries it, and forecasts whatever the result."""
 
-    def __init__(self, load: Callable[[], Forecaster], path: Path | None, status: Status) -> None:
+    def __init__(self, load: Callable[[], Forecaster], path: Path | None, status: WorkerStatus) -> None:
         self.load, self.path, self.status = load, path, status
         self.loaded = self.stamp()
         self.current = load()

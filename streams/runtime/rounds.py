@@ -15,8 +15,8 @@ from streams.rounds.mesh import Step
 from streams.rounds.outlook import Outlook, assess
 from streams.runtime.kafka.outbox import Outbox
 from streams.runtime.models import Models
-from streams.runtime.shard import Tenant
-from streams.runtime.status import Latest, Status
+from streams.runtime.partition import OwnedMesh
+from streams.runtime.status import Latest, WorkerStatus
 from streams.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -26,19 +26,19 @@ ROUTERS_PER_FLUSH = 2_000
 
 
 class Rounds:
-    def __init__(self, settings: Settings, models: Models, outbox: Outbox, status: Status) -> None:
+    def __init__(self, settings: Settings, models: Models, outbox: Outbox, status: WorkerStatus) -> None:
         self.settings, self.models, self.outbox, self.status = settings, models, outbox, status
 
-    async def publish(self, tenant: Tenant, step: Step, revision: int) -> None:
-        name = tenant.mesh.name
+    async def publish(self, owned: OwnedMesh, step: Step, revision: int) -> None:
+        name = owned.mesh.name
         for node_id in step.forgotten:
             self.outbox.add("predictions.latest", f"{name}/{node_id}".encode(), None)
         if step.origin_s is None:
             if step.forgotten:
-                self.retire(tenant, step.forgotten)
+                self.retire(owned, step.forgotten)
             await self.outbox.flush()
             return
-        outlook, own = await asyncio.to_thread(self.look_ahead, tenant, step.origin_s)
+        outlook, own = await asyncio.to_thread(self.look_ahead, owned, step.origin_s)
         for first in range(0, len(outlook.routers), ROUTERS_PER_FLUSH):
             await asyncio.to_thread(self.queue, outlook, revision, slice(first, first + ROUTERS_PER_FLUSH))
             await self.outbox.flush()
@@ -46,8 +46,8 @@ class Rounds:
         await self.outbox.flush()
         self.status.rounds += 1
         self.status.fallback_rounds += outlook.forecast.fallback is not None
-        self.status.latest[name] = await asyncio.to_thread(self.record, tenant, outlook, own, revision)
-        self.status.expect_round(tenant.mesh, any(each != "offline" for each in outlook.forecast.statuses))
+        self.status.latest[name] = await asyncio.to_thread(self.record, owned, outlook, own, revision)
+        self.status.expect_round(owned.mesh, any(each != "offline" for each in outlook.forecast.statuses))
 
     def queue(self, outlook: Outlook, revision: int, nodes: slice) -> None:
         for prediction in outlook.predictions(revision, nodes):
@@ -55,9 +55,9 @@ class Rounds:
             self.outbox.add("predictions", key, value)
             self.outbox.add("predictions.latest", key, value)
 
-    def look_ahead(self, tenant: Tenant, origin_s: int) -> tuple[Outlook, Forecast | None]:
+    def look_ahead(self, owned: OwnedMesh, origin_s: int) -> tuple[Outlook, Forecast | None]:
         """Return what to publish, and the model's own forecast, which goes on being scored in a fallback."""
-        mesh, verdict = tenant.mesh, tenant.ledger.accuracy.verdict
+        mesh, verdict = owned.mesh, owned.ledger.accuracy.verdict
         context = mesh.context(origin_s)
         try:
             own = self.models.forecast(mesh, context)
@@ -70,9 +70,9 @@ class Rounds:
             chosen = replace(forecast(mesh, context, LastValue()), fallback="inaccurate" if own else "failed")
         return assess(mesh, chosen, self.settings.mesh_interfaces), own
 
-    def record(self, tenant: Tenant, outlook: Outlook, own: Forecast | None, revision: int) -> Latest:
+    def record(self, owned: OwnedMesh, outlook: Outlook, own: Forecast | None, revision: int) -> Latest:
         """All that can wait until the marker is out."""
-        mesh, ledger = tenant.mesh, tenant.ledger
+        mesh, ledger = owned.mesh, owned.ledger
         accuracy, history, was_poor = ledger.accuracy, mesh.traffic.history, ledger.accuracy.verdict.is_poor
         origin = outlook.forecast.origin_s // mesh.window_s
         accuracy.review(history, origin, outlook.routers, self.models.current.name)
@@ -83,28 +83,28 @@ class Rounds:
             errors = summary(accuracy.tallies.sum(axis=1))
             log.warning("On mesh %r the model %s (%s).", mesh.name, change, errors)
         ledger.alerts.update(outlook)
-        ledger.unsaved = tenant.unsaved = True
+        ledger.unsaved = owned.unsaved = True
         return Latest.of(outlook, ledger, revision, time.time())
 
-    def recall(self, tenant: Tenant) -> Latest:
+    def recall(self, owned: OwnedMesh) -> Latest:
         """Work the last round out again, unpublished, for a worker that has only just taken the mesh over."""
-        schedule = tenant.mesh.schedule
-        outlook, _ = self.look_ahead(tenant, schedule.origin * tenant.mesh.window_s)
-        return Latest.of(outlook, tenant.ledger, 0, schedule.sent_at_ms / 1000)
+        schedule = owned.mesh.schedule
+        outlook, _ = self.look_ahead(owned, schedule.origin * owned.mesh.window_s)
+        return Latest.of(outlook, owned.ledger, 0, schedule.sent_at_ms / 1000)
 
-    def retire(self, tenant: Tenant, forgotten: list[str]) -> None:
+    def retire(self, owned: OwnedMesh, forgotten: list[str]) -> None:
         """The last routers of a mesh are gone, and with them its rounds."""
-        tenant.ledger.alerts.forget(tenant.mesh.name, forgotten)
-        tenant.ledger.unsaved = tenant.unsaved = True
-        self.status.latest.pop(tenant.mesh.name, None)
-        self.status.expect_round(tenant.mesh, False)
+        owned.ledger.alerts.forget(owned.mesh.name, forgotten)
+        owned.ledger.unsaved = owned.unsaved = True
+        self.status.latest.pop(owned.mesh.name, None)
+        self.status.expect_round(owned.mesh, False)
 
-    async def announce(self, tenants: Iterable[Tenant]) -> None:
+    async def announce(self, meshes: Iterable[OwnedMesh]) -> None:
         """Publish the alerts that have been saved. A crash before the next save sends them again."""
-        for tenant in tenants:
-            if alerts := tenant.ledger.alerts.unsent:
+        for owned in meshes:
+            if alerts := owned.ledger.alerts.unsent:
                 for alert in alerts:
                     self.outbox.add("alerts", f"{alert['mesh']}/{alert['node_id']}".encode(), encode(alert))
                 await self.outbox.flush()
                 alerts.clear()
-                tenant.ledger.unsaved = tenant.unsaved = True
+                owned.ledger.unsaved = owned.unsaved = True

@@ -86,7 +86,7 @@ class RefusalLog:
 
 
 @dataclass
-class Status:
+class WorkerStatus:
     records: int = 0
     windows: int = 0
     rounds: int = 0
@@ -102,6 +102,8 @@ class Status:
     """For each mesh that this worker owns."""
     overdue_at_s: dict[str, float] = field(default_factory=dict)
     """For each mesh that should be having rounds, when its next one will be too late, in Unix time."""
+    problems: dict[str, str] = field(default_factory=dict)
+    """What fails the health check now: for each mesh or topic at fault, a sentence that names the cause."""
     model: str = ""
     model_swaps: int = 0
     model_refusals: int = 0

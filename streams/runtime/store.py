@@ -7,7 +7,7 @@ index. A crash before that leaves the previous manifest, and all that it leads t
 Each owner of a partition writes its manifest under a later epoch than those before it, and the latest holds.
 So a worker that was given up for dead, and whose last write lands late, cannot undo its successor's saves.
 
-    3/manifest/1767571200000  {"format": 1, "index": [id, pieces]}
+    3/manifest/1767571200000  {"format": 2, "index": [id, pieces]}
     3/9f2c41d07a5e6b18/0      a piece
 """
 
@@ -23,7 +23,8 @@ from streams.errors import MeshcastError
 from streams.rounds.snapshot import Block
 from streams.runtime.kafka.outbox import MAX_VALUE_BYTES, Outbox
 
-FORMAT = 1
+FORMAT = 2
+"""A worker reads every earlier format, and refuses a later one."""
 Entry = tuple[str, int]
 """A block's id, and the number of its pieces."""
 
@@ -67,7 +68,7 @@ class Store:
         self.manifest_key = prefix + b"%d" % max(latest + 1, time.time_ns() // 1_000_000)
         stored = table.get(prefix + b"%d" % latest)
         self.manifest = msgspec.json.decode(stored, type=Manifest) if stored else Manifest()
-        if self.manifest.format != FORMAT:
+        if self.manifest.format > FORMAT:
             raise MeshcastError(
                 f"The state has format {self.manifest.format}, not {FORMAT}: upgrade this worker."
             )
@@ -111,7 +112,7 @@ class Store:
             self.garbage += self.keys(self.entries.pop(name, None))
             if block is not None:
                 self.entries[name] = self.write(block)
-        self.manifest.index = self.write(msgspec.msgpack.encode(self.entries))
+        self.manifest = Manifest(FORMAT, self.write(msgspec.msgpack.encode(self.entries)))
         await self.table.outbox.flush()
         self.table[self.manifest_key] = msgspec.json.encode(self.manifest)
         for key in stale:

@@ -55,7 +55,7 @@ class Desk:
 
     @property
     def meshes(self) -> set[str]:
-        return {*self.status.latest, *(self.status.overdue_at_s if self.owner.shards else ())}
+        return {*self.status.latest, *(self.status.overdue_at_s if self.owner.partitions else ())}
 
     def overdue(self) -> list[str]:
         """The meshes whose rounds have stopped. A worker that has handed its meshes over expects none."""
@@ -98,13 +98,13 @@ class Desk:
             if question.view == "map" and latest in self.maps:
                 return Answer(200, self.maps[latest])
         async with self.owner.busy:
-            tenant = self.owner.tenants.get(question.mesh)
-            if not tenant or question.mesh not in self.meshes:
+            owned = self.owner.meshes.get(question.mesh)
+            if not owned or question.mesh not in self.meshes:
                 return no_round(question.mesh)
             if question.mesh not in self.status.latest:
-                self.status.latest[question.mesh] = await asyncio.to_thread(self.owner.rounds.recall, tenant)
+                self.status.latest[question.mesh] = await asyncio.to_thread(self.owner.rounds.recall, owned)
             return await asyncio.to_thread(
-                self.look_up, question, self.status.latest[question.mesh], tenant.mesh
+                self.look_up, question, self.status.latest[question.mesh], owned.mesh
             )
 
     def look_up(self, question: Question, latest: Latest, mesh: Mesh | None) -> Answer:

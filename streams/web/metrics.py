@@ -11,7 +11,7 @@ from prometheus_client.registry import Collector
 from models.context import QUANTILES
 from streams.rounds.accuracy import summary
 from streams.rounds.outlook import P50, P90
-from streams.runtime.status import Latest, Status
+from streams.runtime.status import Latest, WorkerStatus
 from streams.web.views import overview
 
 COUNTERS = {
@@ -37,7 +37,7 @@ def gauge(name: str, text: str, labels: Sequence[str], rows: Rows) -> Metric:
 
 
 class Figures(Collector):
-    def __init__(self, status: Status, healthy: bool, router_limit: int) -> None:
+    def __init__(self, status: WorkerStatus, healthy: bool, router_limit: int) -> None:
         self.status, self.healthy, self.router_limit = status, healthy, router_limit
         self.latest = dict(status.latest)
 

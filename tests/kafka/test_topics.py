@@ -36,7 +36,7 @@ def test_workers_starting_together_create_every_topic(pipeline, admin):
     compacted = ["predictions.latest", "rounds", "topology", "state-changelog", "graph-changelog"]
     assert policies == dict.fromkeys(
         [*deleting, "dead-letters", "batches", "dashboard"], "delete"
-    ) | dict.fromkeys(compacted, "compact")
+    ) | dict.fromkeys(compacted, "compact") | dict.fromkeys(["links", "day-ahead"], "compact,delete")
 
 
 @pytest.mark.parametrize("config", [{}, {"cleanup.policy": "compact,delete"}])

@@ -10,9 +10,9 @@ from models.context import HORIZON_STEPS
 from streams.rounds.mesh import Mesh, Step
 from streams.rounds.snapshot import Snapshot
 from streams.runtime.models import Models
+from streams.runtime.partition import OwnedMesh
 from streams.runtime.rounds import Rounds
-from streams.runtime.shard import Tenant
-from streams.runtime.status import Status
+from streams.runtime.status import WorkerStatus
 from streams.settings import Settings
 from tests.series.driver import NOW_MS, T0, WINDOW_S, batches
 
@@ -63,16 +63,16 @@ class Topics(defaultdict):
 
 class Rig:
     def __init__(self, *graph, model=None, **settings):
-        self.status, self.topics, self.window, self.blocks = Status(), Topics(list), 0, {}
+        self.status, self.topics, self.window, self.blocks = WorkerStatus(), Topics(list), 0, {}
         self.models = Models(lambda: model or Scaled(), None, self.status)
         self.rounds = Rounds(Settings(**settings), self.models, self.topics, self.status)
         mesh = Mesh("default", WINDOW_S)
-        self.tenant = Tenant(mesh, Snapshot(mesh))
+        self.owned = OwnedMesh(mesh, Snapshot(mesh))
         self.add(graph)
 
     def add(self, records):
         for batch in batches(list(records)):
-            assert self.tenant.mesh.add(batch, NOW_MS) == []
+            assert self.owned.mesh.add(batch, NOW_MS) == []
 
     def measure(self, **rates):
         """One more window. A router has a total, a pair of rx and tx, or a total for each interface."""
@@ -88,11 +88,11 @@ class Rig:
     def publish(self):
         """Return the predictions of the round that follows the last window, by router."""
         origin_s, revision = T0 + self.window * WINDOW_S, len(self.topics["rounds"]) + 1
-        self.tenant.mesh.settle(origin_s // WINDOW_S, NOW_MS, everything=True)
+        self.owned.mesh.settle(origin_s // WINDOW_S, NOW_MS, everything=True)
 
         async def work():
-            await self.rounds.publish(self.tenant, Step(origin_s=origin_s), revision)
-            await self.rounds.announce([self.tenant])
+            await self.rounds.publish(self.owned, Step(origin_s=origin_s), revision)
+            await self.rounds.announce([self.owned])
 
         asyncio.run(work())
         return {each["node_id"]: each for each in self.topics["predictions"] if each["revision"] == revision}
@@ -106,7 +106,7 @@ class Rig:
 
     def restart(self):
         """Go on from what a save would have stored of the ledger."""
-        merged = self.blocks | self.tenant.ledger.changes()
+        merged = self.blocks | self.owned.ledger.changes()
         self.blocks = {name: bytes(block) for name, block in merged.items() if block is not None}
-        self.tenant = Tenant(self.tenant.mesh, self.tenant.snapshot)
-        self.tenant.ledger.restore(self.blocks)
+        self.owned = OwnedMesh(self.owned.mesh, self.owned.snapshot)
+        self.owned.ledger.restore(self.blocks)

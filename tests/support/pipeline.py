@@ -116,6 +116,12 @@ class Pipeline:
             self._produce(name, value, key, partition)
         self._flush()
 
+    def send_messages(self, name, messages):
+        """Send each (partition, key, value)."""
+        for partition, key, value in messages:
+            self._produce(name, value, key, partition)
+        self._flush()
+
     def send_records(self, records):
         """Send each record to the topic of its `kind`, keyed by router."""
         for record in records:

@@ -41,11 +41,19 @@ def compacted(whole_for_ms: int) -> Config:
 # Retention goes by a message's timestamp: history stamped with its own time would be deleted unread.
 COMMON: Config = {"message.timestamp.type": "LogAppendTime", "max.message.bytes": MAX_MESSAGE_BYTES}
 INPUTS = {name: kept(days=7) for name in TOPICS.values()}
+# The last record of a link that is gone needs no tombstone: it expires.
+LATEST_FORECASTS = {
+    **compacted(whole_for_ms=15 * MINUTE_MS),
+    "cleanup.policy": "compact,delete",
+    "retention.ms": 30 * DAY_MS,
+}
 OUTPUTS = {
     "windows": kept(days=90),
     "predictions": kept(days=2),
     # The last announced round stays whole while the next one is being written over it.
     "predictions.latest": compacted(whole_for_ms=15 * MINUTE_MS),
+    "links": LATEST_FORECASTS,
+    "day-ahead": LATEST_FORECASTS,
     "rounds": compacted(whole_for_ms=2 * DAY_MS),
     "topology": compacted(whole_for_ms=0),
     "alerts": kept(days=30),

@@ -16,7 +16,7 @@ REVISIONS_PER_LEASE = 1_000
 
 
 @dataclass
-class Tenant:
+class OwnedMesh:
     """A mesh, with what the worker keeps beside it."""
 
     mesh: Mesh
@@ -29,13 +29,13 @@ class Tenant:
     """For each input partition that had more waiting, until when to believe it."""
 
 
-class Shard:
+class Partition:
     def __init__(
         self, partition: int, state: AcknowledgedTable, graph: AcknowledgedTable, settings: Settings
     ) -> None:
         self.settings = settings
         self.state, self.graph = Store(state, partition), Store(graph, partition)
-        self.tenants: dict[str, Tenant] = {}
+        self.meshes: dict[str, OwnedMesh] = {}
         self.offset: int | None = None
         """Of the next batch; committed once the meshes are saved."""
         self.save_at_s = 0.0
@@ -53,18 +53,18 @@ class Shard:
             mesh, _, part = name.partition("/")
             by_mesh[mesh][part] = block
         for mesh, parts in by_mesh.items():
-            self.tenant(mesh).snapshot.restore(parts)
-            self.tenant(mesh).ledger.restore(parts)
+            self.owned(mesh).snapshot.restore(parts)
+            self.owned(mesh).ledger.restore(parts)
 
-    def tenant(self, name: str) -> Tenant:
-        if name not in self.tenants:
+    def owned(self, name: str) -> OwnedMesh:
+        if name not in self.meshes:
             mesh = Mesh(name, self.settings.window_s, self.settings.interfaces, self.settings.grace_s)
-            self.tenants[name] = Tenant(mesh, Snapshot(mesh))
-        return self.tenants[name]
+            self.meshes[name] = OwnedMesh(mesh, Snapshot(mesh))
+        return self.meshes[name]
 
     @property
     def unsaved(self) -> bool:
-        return any(tenant.unsaved for tenant in self.tenants.values())
+        return any(owned.unsaved for owned in self.meshes.values())
 
     @property
     def needs_lease(self) -> bool:
@@ -83,15 +83,15 @@ class Shard:
     def changes(self) -> tuple[Changes, Changes]:
         graph: Changes = {}
         state: Changes = {}
-        for name, tenant in list(self.tenants.items()):
-            if not tenant.unsaved:
+        for name, owned in list(self.meshes.items()):
+            if not owned.unsaved:
                 continue
-            tenant.unsaved = False
-            graph |= {f"{name}/{part}": block for part, block in tenant.snapshot.graph_changes().items()}
-            if tenant.mesh.is_empty and not tenant.ledger.alerts.unsent:
-                del self.tenants[name]
+            owned.unsaved = False
+            graph |= {f"{name}/{part}": block for part, block in owned.snapshot.graph_changes().items()}
+            if owned.mesh.is_empty and not owned.ledger.alerts.unsent:
+                del self.meshes[name]
                 state |= {part: None for part in self.state.entries if part.startswith(f"{name}/")}
             else:
-                parts = tenant.snapshot.traffic_changes() | tenant.ledger.changes()
+                parts = owned.snapshot.traffic_changes() | owned.ledger.changes()
                 state |= {f"{name}/{part}": block for part, block in parts.items()}
         return graph, state
