@@ -81,6 +81,13 @@ class Antenna(Record):
     latitude: Number | None = Field(None, ge=-90, le=90)
     longitude: Number | None = Field(None, ge=-180, le=180)
     name: Id | None = None
+    interface: Id | None = Field(None, description="The port that `faces` describes.")
+    faces: Faces | None = Field(None, description="What is at the other end of that port.")
+
+    @field_validator("faces", mode="before")
+    @classmethod
+    def any_case(cls, word: object) -> object:
+        return word.strip().lower() if isinstance(word, str) else word
 
 
 class Channel(Record):
@@ -90,12 +97,17 @@ class Channel(Record):
     source: Id
     target: Id
     medium: Medium | None = None
+    interface: Id | None = Field(None, description="The port or radio of `source` that the link uses.")
+    duplex: bool | None = Field(None, description="Each direction has its own capacity. Default: no radio.")
     bandwidth_mhz: Number | None = Field(None, ge=0.005, le=10_000)
     frequency_mhz: Number | None = Field(None, ge=30, le=300_000)
     noise_dbm: Number | None = Field(None, ge=-150, le=-10)
     signal_dbm: Number | None = Field(None, gt=-128, lt=0)
     distance_m: Number | None = Field(None, gt=0)
     phy_rate_bps: Number | None = Field(None, ge=1, le=MAX_RATE_BPS)
+    throughput_bps: Number | None = Field(
+        None, ge=1, le=MAX_RATE_BPS, description="A driver's own estimate of the usable throughput."
+    )
     capacity_bps: Number | None = Field(None, ge=1, le=MAX_RATE_BPS)
 
     @field_validator("medium", mode="before")
@@ -133,11 +145,11 @@ class Hop(Part):
 
 
 class Route(Record):
-    """A router's whole list of neighbours, and optionally its routing table."""
+    """A router's whole list of neighbours, its whole routing table, or both."""
 
     kind = "route"
     node_id: Id
-    neighbors: list[Neighbor] = Field(max_length=MAX_NEIGHBORS)
+    neighbors: list[Neighbor] | None = Field(None, max_length=MAX_NEIGHBORS)
     routes: list[Hop] | None = Field(None, max_length=MAX_ROUTES)
 
     @field_validator("neighbors", "routes", mode="before")
@@ -145,6 +157,12 @@ class Route(Record):
     def from_cell(cls, given: object) -> object:
         """A CSV cell holds the list as JSON."""
         return from_json(given) if isinstance(given, str) else given
+
+    @model_validator(mode="after")
+    def lists_something(self) -> Self:
+        if self.neighbors is None and self.routes is None:
+            raise ValueError("needs neighbors or routes")
+        return self
 
 
 Update = Antenna | Channel | Route
@@ -170,8 +188,12 @@ def parse(model: type[Model], record: Mapping[str, Any], dropped: Callable[[str]
         try:
             return model.model_validate(fields)
         except ValidationError as error:
-            places = {fault["loc"][:3] for fault in error.errors(include_url=False, include_input=False)}
-            if not all(is_optional(model, place) for place in places):
+            faults = error.errors(include_url=False, include_input=False)
+            places = {fault["loc"][:3] for fault in faults}
+            # A list past its limit is refused, since dropping it would leave the old one in force unnoticed.
+            if any(fault["type"] == "too_long" for fault in faults) or not all(
+                is_optional(model, place) for place in places
+            ):
                 raise
             for name in {str(place[0]) for place in places}:
                 dropped(name)
@@ -180,7 +202,9 @@ def parse(model: type[Model], record: Mapping[str, Any], dropped: Callable[[str]
 
 def is_optional(model: type[Record], place: tuple[int | str, ...]) -> bool:
     field = model.model_fields.get(str(place[0])) if place else None
-    return field is not None and place[0] not in IDENTITY and (len(place) > 1 or not field.is_required())
+    if field is None or place[0] in IDENTITY:
+        return False
+    return len(place) > 1 or not (field.is_required() or place[0] == "neighbors")
 
 
 def without(value: Any, places: set[tuple[int | str, ...]]) -> Any:

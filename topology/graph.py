@@ -52,7 +52,7 @@ class Graph:
             if (update.latitude, update.longitude) != (None, None) and not has_position(update):
                 self.repairs["unusable_position"] += 1
         else:
-            router, named = update.node_id, {neighbor.node_id for neighbor in update.neighbors}
+            router, named = update.node_id, {neighbor.node_id for neighbor in update.neighbors or ()}
         if not self.has_room(router, named, for_channel=isinstance(update, Channel)):
             return False
         reports = self.reports.get(router) or self.reports.setdefault(router, Reports())

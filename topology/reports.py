@@ -13,7 +13,8 @@ Facts = dict[str, tuple[int, Any]]
 """For each field, the time of its newest value and that value."""
 
 CHANNEL_FIELDS = tuple(
-    name for name in Channel.model_fields if name not in ("mesh", "time_ms", "source", "target", "medium")
+    Channel.model_fields.keys()
+    - {"mesh", "time_ms", "source", "target", "medium", "interface", "duplex", "throughput_bps"}
 )
 UNKNOWN_QUALITY = -1.0
 NOTHING = (0, None)
@@ -31,6 +32,10 @@ class Reports(msgspec.Struct, omit_defaults=True, gc=False):
     routed_ms: int = 0
     next_hops: dict[str, str] = {}
     """By destination."""
+    faces: Facts = {}
+    ports: Facts = {}
+    duplex: Facts = {}
+    hops: dict[int, str] = {}
     quiet_since_ms: int = 0
     """On the mesh's clock; zero until the mesh next looks for routers to forget."""
 
@@ -42,6 +47,8 @@ class Reports(msgspec.Struct, omit_defaults=True, gc=False):
             facts = self.channels.setdefault(update.target, {}).setdefault(update.medium or "radio", {})
             for name in CHANNEL_FIELDS:
                 keep_newest(facts, name, update.time_ms, getattr(update, name))
+            keep_newest(self.ports, update.target, update.time_ms, update.interface)
+            keep_newest(self.duplex, update.target, update.time_ms, update.duplex)
         else:
             self.apply_route(update)
 
@@ -50,6 +57,8 @@ class Reports(msgspec.Struct, omit_defaults=True, gc=False):
         keep_newest(facts, name, update.time_ms, update.gain_dbi)
         keep_newest(self.antenna, "tx_power_dbm", update.time_ms, update.tx_power_dbm)
         keep_newest(self.antenna, "name", update.time_ms, update.name)
+        if update.interface:
+            keep_newest(self.faces, update.interface, update.time_ms, update.faces)
         if has_position(update):
             keep_newest(self.antenna, "position", update.time_ms, [update.latitude, update.longitude])
 
@@ -57,14 +66,20 @@ class Reports(msgspec.Struct, omit_defaults=True, gc=False):
         # Sorted, so that a neighbour listed on two interfaces keeps its better quality.
         listed = sorted(
             (neighbor.node_id, UNKNOWN_QUALITY if neighbor.quality is None else neighbor.quality)
-            for neighbor in update.neighbors
+            for neighbor in update.neighbors or ()
             if neighbor.node_id != update.node_id
         )
         neighbors = dict(listed)
-        if (update.time_ms, list(neighbors.items())) > (self.listed_ms, list(self.neighbors.items())):
+        is_newer = (update.time_ms, list(neighbors.items())) > (self.listed_ms, list(self.neighbors.items()))
+        if update.neighbors is not None and is_newer:
             self.listed_ms, self.neighbors = update.time_ms, neighbors
         if update.routes is not None:
             next_hops = dict(sorted((hop.destination, hop.next_hop) for hop in update.routes))
+            used = set(next_hops.values())
+            defaults = [next_hops[each] for each in ("default", "0.0.0.0/0", "::/0") if each in next_hops]
+            self.hops[update.time_ms] = (defaults or ([*used] if len(used) == 1 else [" " if used else ""]))[
+                0
+            ]
             if (update.time_ms, list(next_hops.items())) > (self.routed_ms, list(self.next_hops.items())):
                 self.routed_ms, self.next_hops = update.time_ms, next_hops
 

@@ -80,7 +80,7 @@ class Roster:
         return self.inventory.overlay(update)
 
     def revise_lists(self, route: Route) -> None:
-        for neighbor in route.neighbors:
+        for neighbor in route.neighbors or ():
             neighbor.node_id = self.router(neighbor.node_id)
         for hop in route.routes or ():
             hop.destination, hop.next_hop = self.router(hop.destination), self.router(hop.next_hop)

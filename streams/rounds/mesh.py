@@ -17,6 +17,7 @@ from streams.series.traffic import Traffic
 from streams.series.windows import Windows
 from topology.adjacency import normalised_adjacency
 from topology.graph import Graph
+from topology.table import LinkTable
 
 GRAPH_FULL = (
     f"A mesh may have {MAX_ROUTERS:,} routers and {MAX_LINKS:,} links, "
@@ -45,6 +46,7 @@ class Mesh:
         self.grace_ms = None if grace_s is None else round(grace_s * 1000)
         self.traffic = Traffic(window_s, interfaces)
         self.graph = Graph()
+        self.links = LinkTable(self.graph)
         self.schedule = Schedule(window_ms=window_s * 1000, polling_ms=window_s * 1000)
         self.tidied = 0
         """The origin at which silent routers and old windows were last dropped."""
