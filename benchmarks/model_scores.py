@@ -12,7 +12,7 @@ from meshcast.learning.dataset import Dataset
 from meshcast.learning.origins import pick_origins, read_origins
 from meshcast.learning.spans import newest
 from meshcast.simulator.mesh import build_mesh
-from meshcast.simulator.traffic import Traffic, simulate
+from meshcast.simulator.traffic import SimulatedTraffic, simulate
 from models.context import HORIZON_STEPS
 from models.forecaster import load_forecaster
 from models.metrics import router_sums, scores
@@ -25,7 +25,7 @@ Case = tuple[Panel, int, NDArray[np.bool_] | bool]
 """A panel with the graph of the moment, an origin, and which routers to score."""
 
 
-def simulated(routers: int, days: int) -> tuple[Panel, Traffic]:
+def simulated(routers: int, days: int) -> tuple[Panel, SimulatedTraffic]:
     mesh = build_mesh(routers, SEED)
     traffic = simulate(mesh, 0, days * DAY, WINDOW_S, SEED)
     values = np.dstack([traffic.rates_bps.sum(2), traffic.rates_bps])

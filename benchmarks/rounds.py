@@ -17,7 +17,7 @@ from benchmarks.report import Row, note, require
 from benchmarks.rig import SEED, START_S, WINDOW_S, Rig, Trial, cpu_s
 from meshcast.simulator.mesh import build_mesh
 from meshcast.simulator.records import Record, inventory_records, link_rows, route_records
-from meshcast.simulator.traffic import Traffic, simulate
+from meshcast.simulator.traffic import SimulatedTraffic, simulate
 from streams.series.history import PAGE_WINDOWS, history_windows
 
 HISTORY = history_windows(WINDOW_S)
@@ -82,11 +82,11 @@ class Cost:
 
 
 @lru_cache(maxsize=1)
-def one_window(routers: int) -> Traffic:
+def one_window(routers: int) -> SimulatedTraffic:
     return simulate(build_mesh(routers, SEED), START_S, 1, WINDOW_S, SEED)
 
 
-def graph_records(story: Traffic, more_links: int) -> Iterator[Record]:
+def graph_records(story: SimulatedTraffic, more_links: int) -> Iterator[Record]:
     """A channel record for each link and every router's routes, with that many more links drawn at random."""
     routes = {record["node_id"]: record for record in route_records(story, 0)}
     links = link_rows(story.mesh)

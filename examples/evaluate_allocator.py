@@ -17,9 +17,9 @@ from numpy.typing import NDArray
 from examples.allocator import Allocator
 from meshcast.cli.progress import progress
 from meshcast.simulator.demand import demand
-from meshcast.simulator.dice import Dice
 from meshcast.simulator.mesh import DISTRICT_ROUTERS, NO_HOP, build_mesh
 from meshcast.simulator.records import inventory_records
+from meshcast.simulator.sampler import Sampler
 from meshcast.simulator.traffic import places_m
 from models.context import Context, Forecaster
 from models.naive import LastValue
@@ -61,10 +61,12 @@ class World:
             self.capacity_bps[a, b] = mesh.links.capacity_bps
         districts = [slice(at, at + DISTRICT_ROUTERS) for at in range(0, routers, DISTRICT_ROUTERS)]
         rng = np.random.default_rng([seed, 2])
-        dice = (
-            Dice(rng, places_m(mesh, each), START_S, windows, WINDOW_S, varied=False) for each in districts
+        samplers = (
+            Sampler(rng, places_m(mesh, each), START_S, windows, WINDOW_S, varied=False) for each in districts
         )
-        self.wanted_bps: Floats = np.concatenate([demand(each) for each in dice], axis=1).astype(np.float64)
+        self.wanted_bps: Floats = np.concatenate([demand(each) for each in samplers], axis=1).astype(
+            np.float64
+        )
         """[download and upload, node, time]"""
         strain = np.quantile(self.loads(slice(None)), 1 - OVERLOADED_SHARE, axis=1)
         for each in districts:

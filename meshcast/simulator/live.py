@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 import orjson
 
-from meshcast.simulator.mesh import Mesh
+from meshcast.simulator.mesh import SimulatedMesh
 from meshcast.simulator.records import Record, inventory_records, route_records, traffic_records
-from meshcast.simulator.traffic import Traffic, simulate
+from meshcast.simulator.traffic import SimulatedTraffic, simulate
 from schemas.inputs import DEFAULT_MESH, TOPICS
 from streams.runtime.kafka.outbox import Outbox
 
@@ -25,7 +25,7 @@ class Feed:
     def __init__(
         self,
         outbox: Outbox,
-        mesh: Mesh,
+        mesh: SimulatedMesh,
         start_s: int,
         history_windows: int,
         name: str = DEFAULT_MESH,
@@ -42,7 +42,7 @@ class Feed:
         """The start of the first window that has not been sent."""
         return self.traffic.start_s + self.step * self.window_s
 
-    def story(self, start_s: int, history_windows: int) -> Traffic:
+    def story(self, start_s: int, history_windows: int) -> SimulatedTraffic:
         ahead = min(AHEAD_WINDOWS, 1 + AHEAD_ROUTER_WINDOWS // len(self.mesh.node_ids))
         return simulate(self.mesh, start_s, history_windows + ahead, self.window_s, self.seed)
 

@@ -19,7 +19,7 @@ Indices = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
-class Links:
+class RadioLinks:
     """One entry per two-way radio link. `pairs` is [2, link]: the outer router, then the inner one."""
 
     pairs: Indices
@@ -32,7 +32,7 @@ class Links:
 
 
 @dataclass(frozen=True)
-class Mesh:
+class SimulatedMesh:
     """One entry per router. Each run of `DISTRICT_ROUTERS` is a district, whose first is its gateway.
 
     `uplinks` is [2, node]: the usual link towards the gateway, then the spare one, or `NO_HOP`. Both lead
@@ -44,7 +44,7 @@ class Mesh:
     longitude: Floats
     gain_dbi: Floats
     tx_power_dbm: Floats
-    links: Links
+    links: RadioLinks
     uplinks: Indices
 
     def far_end(self, link: Indices) -> Indices:
@@ -66,7 +66,7 @@ class Mesh:
         return np.where(self.next_hop == NO_HOP, "gateway", np.where(relays, "relay", "access-point"))
 
 
-def build_mesh(routers: int, seed: int = 0) -> Mesh:
+def build_mesh(routers: int, seed: int = 0) -> SimulatedMesh:
     """A connected mesh, in time and memory linear in `routers`."""
     rng = np.random.default_rng([seed, 0])
     districts = -(-routers // DISTRICT_ROUTERS)
@@ -83,7 +83,9 @@ def build_mesh(routers: int, seed: int = 0) -> Mesh:
     power_dbm = rng.choice([17.0, 20.0, 23.0], routers)
     links = _radios(rng, pairs, np.abs(place_m[pairs[0]] - place_m[pairs[1]]), gain_dbi, power_dbm)
     node_ids = [f"router-{index:0{max(3, len(str(routers - 1)))}}" for index in range(routers)]
-    return Mesh(node_ids, latitude, longitude, gain_dbi, power_dbm, links, _uplinks(links, is_gateway))
+    return SimulatedMesh(
+        node_ids, latitude, longitude, gain_dbi, power_dbm, links, _uplinks(links, is_gateway)
+    )
 
 
 def _places(rng: np.random.Generator, districts: int, columns: int) -> NDArray[np.complex128]:
@@ -118,7 +120,7 @@ def _backbone_pairs(districts: int, columns: int) -> Indices:
 
 def _radios(
     rng: np.random.Generator, pairs: Indices, distance_m: Floats, gain_dbi: Floats, power_dbm: Floats
-) -> Links:
+) -> RadioLinks:
     count = len(distance_m)
     frequency_mhz = rng.choice([2437.0, 5180.0, 5500.0], count)
     bandwidth_mhz = np.where(frequency_mhz > 5000, rng.choice([20.0, 40.0], count), 20.0)
@@ -129,10 +131,10 @@ def _radios(
     # Walls and trees take their share, but nobody keeps a link that barely clears the noise.
     signal_dbm = np.maximum(clear_dbm - rng.gamma(4, 3, count), noise_dbm + 8).round()
     capacity_bps = radio.usable_bps(radio.shannon_bps(bandwidth_mhz, signal_dbm, noise_dbm), bandwidth_mhz)
-    return Links(pairs, distance_m, frequency_mhz, bandwidth_mhz, signal_dbm, noise_dbm, capacity_bps)
+    return RadioLinks(pairs, distance_m, frequency_mhz, bandwidth_mhz, signal_dbm, noise_dbm, capacity_bps)
 
 
-def _uplinks(links: Links, is_gateway: NDArray[np.bool_]) -> Indices:
+def _uplinks(links: RadioLinks, is_gateway: NDArray[np.bool_]) -> Indices:
     """Each router's two inward links with the least airtime to the gateway."""
     outer, inner = links.pairs
     airtime = np.where(is_gateway, 0.0, np.inf)

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from meshcast.simulator.mesh import NO_HOP, Mesh
-from meshcast.simulator.traffic import Traffic
+from meshcast.simulator.mesh import NO_HOP, SimulatedMesh
+from meshcast.simulator.traffic import SimulatedTraffic
 
 Record = dict[str, Any]
 LINK_FIELDS = ("distance_m", "frequency_mhz", "bandwidth_mhz", "signal_dbm", "noise_dbm")
 
 
-def node_rows(mesh: Mesh) -> list[Record]:
+def node_rows(mesh: SimulatedMesh) -> list[Record]:
     """The antenna fields of each router."""
     columns = {
         "node_id": mesh.node_ids,
@@ -25,7 +25,7 @@ def node_rows(mesh: Mesh) -> list[Record]:
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
-def link_rows(mesh: Mesh) -> list[Record]:
+def link_rows(mesh: SimulatedMesh) -> list[Record]:
     """The channel fields of each link, which are the same both ways."""
     values = np.stack([getattr(mesh.links, name) for name in LINK_FIELDS], axis=1).round(1).tolist()
     return [
@@ -35,7 +35,7 @@ def link_rows(mesh: Mesh) -> list[Record]:
     ]
 
 
-def inventory_records(mesh: Mesh, time_s: float) -> Iterator[Record]:
+def inventory_records(mesh: SimulatedMesh, time_s: float) -> Iterator[Record]:
     """Antenna records, and a channel record for each direction of each link."""
     for node in node_rows(mesh):
         yield {"kind": "antenna", "timestamp": time_s, **node}
@@ -45,7 +45,7 @@ def inventory_records(mesh: Mesh, time_s: float) -> Iterator[Record]:
         yield channel | {"source": link["target"], "target": link["source"]}
 
 
-def route_records(traffic: Traffic, step: int) -> Iterator[Record]:
+def route_records(traffic: SimulatedTraffic, step: int) -> Iterator[Record]:
     """Each live router's neighbours in that window, and its next hop to its gateway."""
     mesh, ids = traffic.mesh, traffic.mesh.node_ids
     neighbors: list[list[Record]] = [[] for _ in ids]
@@ -64,7 +64,7 @@ def route_records(traffic: Traffic, step: int) -> Iterator[Record]:
         }
 
 
-def traffic_records(traffic: Traffic, steps: range, node: int) -> list[Record]:
+def traffic_records(traffic: SimulatedTraffic, steps: range, node: int) -> list[Record]:
     """One router's rate samples, each stamped with its window's start; none while it is down."""
     node_id = traffic.mesh.node_ids[node]
     rates = traffic.rates_bps[steps.start : steps.stop, node]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from meshcast.simulator.dice import Dice, Floats, Series
+from meshcast.simulator.sampler import Floats, Sampler, Series
 
 SLOTS_PER_HOUR = 6
 WEEK_H = np.arange(168 * SLOTS_PER_HOUR) / SLOTS_PER_HOUR
@@ -10,51 +10,53 @@ DAWN_H = 4
 SUNDAY = 6
 
 
-def rhythm(dice: Dice) -> Series:
+def rhythm(draw: Sampler) -> Series:
     """The logarithm of each router's usual activity, averaging zero. No two days are quite alike."""
-    table = _week(dice)
-    shared = dice.between(0.1, 0.9)
-    hour = _with_holidays(dice) + dice.spread(0.03, 0.5) * dice.drift(dice.one(4, 24), shared)
-    slot = (hour + dice.spread(0.02, 0.6) * dice.normal(1)) * SLOTS_PER_HOUR
+    table = _week(draw)
+    shared = draw.uniform(0.1, 0.9)
+    hour = _with_holidays(draw) + draw.log_uniform(0.03, 0.5) * draw.drift(draw.scalar(4, 24), shared)
+    slot = (hour + draw.log_uniform(0.02, 0.6) * draw.normal(1)) * SLOTS_PER_HOUR
     left = np.floor(slot).astype(np.int64)
-    cell = left % len(WEEK_H) + np.arange(dice.nodes)[:, None] * len(WEEK_H)
+    cell = left % len(WEEK_H) + np.arange(draw.nodes)[:, None] * len(WEEK_H)
     activity = table.take(cell) + (np.roll(table, -1, 1) - table).take(cell) * (slot - left).astype(
         np.float32
     )
     # Nights are more alike than days, so the swing varies from a low anchor rather than from the mean.
-    anchor = table.min(1, keepdims=True) * dice.between(0, 1)
-    swing = dice.spread(0.02, 0.25) * dice.drift(dice.one(5, 48), shared)
+    anchor = table.min(1, keepdims=True) * draw.uniform(0, 1)
+    swing = draw.log_uniform(0.02, 0.25) * draw.drift(draw.scalar(5, 48), shared)
     varied: Series = activity + (activity - anchor) * swing
     return varied
 
 
-def _with_holidays(dice: Dice) -> Floats:
+def _with_holidays(draw: Sampler) -> Floats:
     """The hour of the week that people act as if it were."""
-    day = ((dice.week_h - DAWN_H) // 24).astype(np.int64) + 1
-    holiday = dice.rng.random(day.max() + 1) < 0.025
-    hour: Floats = dice.week_h + holiday[day] * 24 * (SUNDAY - (day - 1) % 7)
+    day = ((draw.week_h - DAWN_H) // 24).astype(np.int64) + 1
+    holiday = draw.rng.random(day.max() + 1) < 0.025
+    hour: Floats = draw.week_h + holiday[day] * 24 * (SUNDAY - (day - 1) % 7)
     return hour
 
 
-def _week(dice: Dice) -> Series:
+def _week(draw: Sampler) -> Series:
     """[node, slot]: a blend of homes, offices and night life, with quirks of each router's own."""
-    rng = dice.rng
+    rng = draw.rng
     crowds = np.stack([_crowd(rng, 7, 23.8, 1.05), _crowd(rng, 8, 18.5, 0.35), _crowd(rng, 10, 25, 1.2)])
-    taste = np.log([3, 1.5, 0.5]) + dice.varied * 1.3 * rng.normal(size=3)
-    blend = np.exp(taste + 4 * dice.diversity * rng.normal(size=(dice.nodes, 3)))
+    taste = np.log([3, 1.5, 0.5]) + draw.varied * 1.3 * rng.normal(size=3)
+    blend = np.exp(taste + 4 * draw.diversity * rng.normal(size=(draw.nodes, 3)))
     busy = blend / blend.sum(1, keepdims=True) @ crowds
-    if dice.sometimes(0.35):
+    if draw.chance(0.35):
         # Users in many time zones, and machines, blur the day.
         blur = np.exp(
-            -0.5 * (2 * np.pi * np.fft.rfftfreq(len(WEEK_H), 1 / SLOTS_PER_HOUR) * dice.one(0.7, 3)) ** 2
+            -0.5 * (2 * np.pi * np.fft.rfftfreq(len(WEEK_H), 1 / SLOTS_PER_HOUR) * draw.scalar(0.7, 3)) ** 2
         )
         busy = np.fft.irfft(np.fft.rfft(busy) * blur).clip(0)
-    table = np.log(busy + dice.spread(0.04, 1.6))
+    table = np.log(busy + draw.log_uniform(0.04, 1.6))
     weekend = np.clip(1.5 - np.abs((WEEK_H - DAWN_H - 60) % 168 - 84) / 24, 0, 1) ** 0.5
-    quirks = _daily_wiggle(dice) + dice.between(0, 1.2) * weekend * _daily_wiggle(dice)
-    table += table.std(1, keepdims=True) * dice.spread(0.05, 0.5) * np.where(dice.some(0.08), 4, 1) * quirks
-    table *= np.where(dice.some(0.1), dice.between(0, 0.5), 1) * np.where(
-        dice.some(0.08), dice.between(1, 2), 1
+    quirks = _daily_wiggle(draw) + draw.uniform(0, 1.2) * weekend * _daily_wiggle(draw)
+    table += (
+        table.std(1, keepdims=True) * draw.log_uniform(0.05, 0.5) * np.where(draw.subset(0.08), 4, 1) * quirks
+    )
+    table *= np.where(draw.subset(0.1), draw.uniform(0, 0.5), 1) * np.where(
+        draw.subset(0.08), draw.uniform(1, 2), 1
     )
     centred: Series = (table - table.mean(1, keepdims=True)).astype(np.float32)
     return centred
@@ -79,9 +81,9 @@ def _crowd(rng: np.random.Generator, wake_h: float, sleep_h: float, weekend_heig
     return activity
 
 
-def _daily_wiggle(dice: Dice) -> Floats:
+def _daily_wiggle(draw: Sampler) -> Floats:
     harmonic = np.arange(1, 25)
-    size = harmonic ** -dice.between(0.8, 2.2)
-    terms = size * (dice.normal(24, dice.between(0, 0.8)) + 1j * dice.normal(24, dice.between(0, 0.8)))
+    size = harmonic ** -draw.uniform(0.8, 2.2)
+    terms = size * (draw.normal(24, draw.uniform(0, 0.8)) + 1j * draw.normal(24, draw.uniform(0, 0.8)))
     day = np.fft.irfft(np.pad(terms, ((0, 0), (1, 0))), 24 * SLOTS_PER_HOUR, norm="forward")
     return np.tile(day / day.std(1, keepdims=True), 7)

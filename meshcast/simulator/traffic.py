@@ -6,20 +6,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from meshcast.simulator.demand import demand
-from meshcast.simulator.dice import Dice, Series
-from meshcast.simulator.mesh import DISTRICT_ROUTERS, NO_HOP, Indices, Mesh
+from meshcast.simulator.mesh import DISTRICT_ROUTERS, NO_HOP, Indices, SimulatedMesh
+from meshcast.simulator.sampler import Sampler, Series
 
 METRES_PER_DEGREE = 111_200
 Flags = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
-class Traffic:
+class SimulatedTraffic:
     """rates_bps:     [time, node, 2], received then sent; NaN while a router is down
     uplink_failed: [time, node], True while a router's usual link towards its gateway is broken
     """
 
-    mesh: Mesh
+    mesh: SimulatedMesh
     start_s: int
     window_s: int
     rates_bps: Series
@@ -38,7 +38,9 @@ class Traffic:
         return self.mesh.far_end(np.select(list(usable), list(self.mesh.uplinks), NO_HOP))
 
 
-def simulate(mesh: Mesh, start_s: int, steps: int, window_s: int = 300, seed: int = 0) -> Traffic:
+def simulate(
+    mesh: SimulatedMesh, start_s: int, steps: int, window_s: int = 300, seed: int = 0
+) -> SimulatedTraffic:
     """`steps` windows from `start_s`. Districts are made one by one, so only the result takes much memory."""
     routers = len(mesh.node_ids)
     rates_bps, failed = np.empty((steps, routers, 2), np.float32), np.empty((steps, routers), np.bool_)
@@ -46,41 +48,41 @@ def simulate(mesh: Mesh, start_s: int, steps: int, window_s: int = 300, seed: in
     for first in range(0, routers if steps else 0, DISTRICT_ROUTERS):
         district = slice(first, first + DISTRICT_ROUTERS)
         rng = np.random.default_rng([seed, 1, first])
-        dice = Dice(rng, places_m(mesh, district), start_s, steps, window_s, varied=False)
-        carried, broken = carry(dice, demand(dice), hops[:, district], capacity_bps[:, district])
+        draw = Sampler(rng, places_m(mesh, district), start_s, steps, window_s, varied=False)
+        carried, broken = carry(draw, demand(draw), hops[:, district], capacity_bps[:, district])
         rates_bps[:, district], failed[:, district] = carried.T, broken.T
-    return Traffic(mesh, start_s, window_s, rates_bps, failed)
+    return SimulatedTraffic(mesh, start_s, window_s, rates_bps, failed)
 
 
-def places_m(mesh: Mesh, district: slice) -> NDArray[np.float64]:
+def places_m(mesh: SimulatedMesh, district: slice) -> NDArray[np.float64]:
     latitude, longitude = mesh.latitude[district], mesh.longitude[district]
     return METRES_PER_DEGREE * np.stack([latitude, longitude * np.cos(np.radians(latitude[0]))], axis=1)
 
 
-def uplink_ends(mesh: Mesh) -> tuple[Indices, NDArray[np.float64]]:
+def uplink_ends(mesh: SimulatedMesh) -> tuple[Indices, NDArray[np.float64]]:
     """For the usual and the spare uplink [2, node]: the next hop's place in its district, and capacity."""
     hops = np.where(mesh.uplinks == NO_HOP, NO_HOP, mesh.far_end(mesh.uplinks) % DISTRICT_ROUTERS)
     return hops, np.append(mesh.links.capacity_bps, np.inf)[mesh.uplinks]
 
 
 def carry(
-    dice: Dice, wanted: Series, hops: Indices, capacity_bps: NDArray[np.float64]
+    draw: Sampler, wanted: Series, hops: Indices, capacity_bps: NDArray[np.float64]
 ) -> tuple[Series, Flags]:
     """Route one district's demand. Return rates [rx and tx, node, time] and uplink failures [node, time]."""
-    alive = dice.spells(dice.one(0.005, 0.04), 0.1, 8) < 0.5
-    failed = (dice.spells(dice.one(0.02, 0.2), 0.2, 12) > 0.5) & (hops[0, :, None] != NO_HOP)
+    alive = draw.spells(draw.scalar(0.005, 0.04), 0.1, 8) < 0.5
+    failed = (draw.spells(draw.scalar(0.02, 0.2), 0.2, 12) > 0.5) & (hops[0, :, None] != NO_HOP)
     usable = alive & alive[hops] & (hops[..., None] != NO_HOP)
     usual = usable[0] & ~failed
     taken = np.stack([usual, usable[1] & ~usual]).astype(np.float32)
     offered = _gather(wanted.sum(0), hops, taken)
     # Meshes grow until their busiest link is about full at the peak.
     strain = (np.quantile(offered[:, ::3], 0.98, axis=1) / capacity_bps[0]).max()
-    unit_bps = np.float32(dice.one(0.5, 1.3) / strain if strain else 1e6)
+    unit_bps = np.float32(draw.scalar(0.5, 1.3) / strain if strain else 1e6)
     room = (capacity_bps / unit_bps).astype(np.float32)
     own = wanted * _served(offered, hops, taken, room, alive[0])
     through = _gather(own, hops, taken)
     # What a router relays it both receives and sends; routing chatter goes on even with no users.
-    chatter_bps = dice.spread(500, 5000) * np.exp(0.1 * dice.normal())
+    chatter_bps = draw.log_uniform(500, 5000) * np.exp(0.1 * draw.normal())
     rates_bps = (through + (through - own).clip(0)[::-1]) * unit_bps + chatter_bps
     rates_bps[:, ~alive] = np.nan
     return rates_bps, failed

@@ -7,7 +7,7 @@ Series = NDArray[np.float32]
 Floats = NDArray[np.float64]
 
 
-class Dice:
+class Sampler:
     """Routers of a district resemble each other: each trait is drawn for the district, then varied by router.
 
     With `varied`, the district's traits lie anywhere in their ranges; otherwise they lie at the middle.
@@ -22,29 +22,29 @@ class Dice:
         # Unix time began on a Thursday.
         self.week_h = (start_s / 3600 + 72) % 168 + (np.arange(steps) + 0.5) * self.window_h
         self.apart_m = np.linalg.norm(place_m[:, None] - place_m, axis=2)
-        self.diversity = self.one(0.08, 0.4)
+        self.diversity = self.scalar(0.08, 0.4)
 
     def _middle(self) -> float:
         return self.rng.random() if self.varied else 0.5
 
-    def one(self, low: float, high: float) -> float:
+    def scalar(self, low: float, high: float) -> float:
         """A trait of the whole district, log-uniform."""
         return float(low * (high / low) ** self._middle())
 
-    def sometimes(self, chance: float) -> bool:
+    def chance(self, probability: float) -> bool:
         """Whether the district is of an unusual kind."""
-        return self.varied and self.rng.random() < chance
+        return self.varied and self.rng.random() < probability
 
-    def between(self, low: float, high: float) -> Series:
+    def uniform(self, low: float, high: float) -> Series:
         """A trait [node, 1], uniform."""
         unit = self._middle() + self.diversity * self.rng.normal(size=(self.nodes, 1))
         return (low + (high - low) * np.abs((unit + 1) % 2 - 1)).astype(np.float32)
 
-    def spread(self, low: float, high: float) -> Series:
+    def log_uniform(self, low: float, high: float) -> Series:
         """A trait [node, 1], log-uniform."""
-        return np.exp(self.between(np.log(low), np.log(high)))
+        return np.exp(self.uniform(np.log(low), np.log(high)))
 
-    def some(self, share: float) -> NDArray[np.bool_]:
+    def subset(self, share: float) -> NDArray[np.bool_]:
         """About this share of routers [node, 1], more in some districts and fewer in others."""
         here = self.rng.beta(share, 1 - share) if self.varied else share
         return self.rng.random((self.nodes, 1)) < here
@@ -54,7 +54,7 @@ class Dice:
         noise = self.rng.standard_normal((self.nodes, steps or self.steps), np.float32)
         if shared is None:
             return noise
-        near = np.exp(-self.apart_m / self.one(120, 3000))
+        near = np.exp(-self.apart_m / self.scalar(120, 3000))
         near /= np.linalg.norm(near, axis=1, keepdims=True)
         mix = np.sqrt(shared) * near + np.sqrt(1 - shared) * np.eye(self.nodes)
         mixed: Series = (mix / np.linalg.norm(mix, axis=1, keepdims=True)).astype(np.float32) @ noise
@@ -62,13 +62,13 @@ class Dice:
 
     def shocks(self, shared: Series | None = None) -> Series:
         """White noise of about unit variance, with heavy tails and mostly an upward skew."""
-        noise, skew, tail = self.normal(shared=shared), self.between(-0.05, 0.3), self.spread(0.01, 0.3)
+        noise, skew, tail = self.normal(shared=shared), self.uniform(-0.05, 0.3), self.log_uniform(0.01, 0.3)
         square = noise * noise
         size = np.sqrt(1 + 6 * tail + 15 * tail**2 + 2 * skew**2)
         shocks: Series = (noise * (1 + tail * square) + skew * (square - 1)) / size
         return shocks
 
-    def fade(self, noise: Series, hours: Series) -> Series:
+    def autoregress(self, noise: Series, hours: Series) -> Series:
         """Let each shock die away over `hours`, keeping the variance."""
         return _autoregress(noise, np.exp(-self.window_h / hours))
 
@@ -78,13 +78,13 @@ class Dice:
         keep = np.exp(np.full((1, 1), -max(0.25, self.window_h / hours), np.float32))
         return interpolate(_autoregress(self.normal(int(knot[-1]) + 18, shared), keep), knot)
 
-    def moments(self, per_day: Series | float) -> tuple[NDArray[np.int64], Floats]:
+    def arrivals(self, per_day: Series | float) -> tuple[NDArray[np.int64], Floats]:
         """Random events: each one's router, and its time in steps."""
         counts = self.rng.poisson(np.broadcast_to(per_day, (self.nodes, 1))[:, 0] * self.days)
         node = np.repeat(np.arange(self.nodes), counts)
         return node, self.rng.uniform(0, self.steps, len(node))
 
-    def lasting(self, low_h: float, high_h: float, count: int) -> Floats:
+    def durations(self, low_h: float, high_h: float, count: int) -> Floats:
         """Log-uniform durations, in steps."""
         return np.exp(self.rng.uniform(np.log(low_h), np.log(high_h), count)) / self.window_h
 
@@ -106,8 +106,8 @@ class Dice:
 
     def spells(self, per_day: Series | float, low_h: float, high_h: float) -> Series:
         """The share of each window that lies within a random spell."""
-        node, start = self.moments(per_day)
-        covered = self.pulses(node, start, self.lasting(low_h, high_h, len(node)), 1.0)
+        node, start = self.arrivals(per_day)
+        covered = self.pulses(node, start, self.durations(low_h, high_h, len(node)), 1.0)
         return covered.round(4).clip(0, 1)
 
 
