@@ -53,7 +53,7 @@ def add_source_arguments(parser: argparse.ArgumentParser, formats: bool = True) 
 
 
 def options_of(args: argparse.Namespace) -> Options:
-    return Options(**{option.name: getattr(args, option.name, None) for option in fields(Options)})
+    return Options(**{option.name: getattr(args, option.name, option.default) for option in fields(Options)})
 
 
 def read_arguments(args: argparse.Namespace) -> Inputs:

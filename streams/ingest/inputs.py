@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from streams.batch import Batch, Refusal
@@ -19,6 +20,7 @@ from streams.ingest.decoder import Intake
 from streams.ingest.doubts import doubts
 from streams.ingest.options import MAX_TEXT_BYTES, Options, Unreadable
 from streams.ingest.roster import Roster
+from streams.ingest.tables.sheet import Sheet
 
 LINE_BITS = 40
 """A position holds the number of its file above these bits, and its line in them."""
@@ -49,11 +51,13 @@ class Inputs:
         return self.files[position >> LINE_BITS].locate(position)
 
 
-def read_inputs(paths: Sequence[str | Path], options: Options | None = None) -> Inputs:
-    """Read files, data sets and `-`. An address in one is resolved with the help of all the others."""
+def read_inputs(paths: Sequence[str | Path | pa.Table], options: Options | None = None) -> Inputs:
+    """Read files, data sets, tables and `-`. An address in one is resolved with the help of all the others."""
     reading = Reading(Roster(options or Options()))
-    for path in paths:
-        if str(path) != "-" and Path(path).is_dir():
+    for number, path in enumerate(paths, 1):
+        if isinstance(path, pa.Table):
+            reading.add_table(path, f"table {number}")
+        elif str(path) != "-" and Path(path).is_dir():
             reading.add_dataset(Path(path))
         else:
             reading.add_file(str(path))
@@ -92,6 +96,11 @@ class Reading:
             if len(data) > MAX_TEXT_BYTES:
                 raise Unreadable(f"it is over {MAX_TEXT_BYTES >> 30} GiB: split it")
             self.read(data, Source(name, time_ms, self.options.node_id), base)
+
+    def add_table(self, table: pa.Table, name: str) -> None:
+        with self.opened(name, "row") as base:
+            self.files[-1].format, self.harvest.source = "table", Source(name, node_id=self.options.node_id)
+            Content(self.harvest, self.options, base).add(Sheet(table, np.arange(1, len(table) + 1)))
 
     def add_reply(self, data: bytes, source: Source) -> None:
         with self.opened(source.name) as base:

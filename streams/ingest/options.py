@@ -42,6 +42,8 @@ class Options:
     """Of an export's traffic columns."""
     poll_time: bool | None = None
     """Date a polled exporter's counters by the poll, whatever the router's clock says."""
+    traffic: bool = True
+    """False keeps of the traffic only who reports and when, which is all that the graph needs."""
 
 
 class Unreadable(Exception):
