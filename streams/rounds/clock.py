@@ -1,94 +1,242 @@
-"""Decides when a round goes out, and for which origin."""
+"""Decides when a mesh's round goes out, and for which origin.
 
-from dataclasses import dataclass
+Two clocks are in play. The *wall clock* is the worker's, and names that end in `_at_ms` are read from it. The
+*mesh's clock* is what its routers' timestamps say; it runs on with the wall clock when they fall quiet, so
+replayed history has rounds just as live traffic does. A router is *in* once it has a sample at or after the
+origin.
+
+                  origin                                                      origin + grace
+    mesh's clock ---|-----------------------------------------------------------------|------>
+    routers in      a b c d e f g h i     j            k (late)
+                                    |     |            |                 a next hop changes
+    event                  NEW_ORIGIN     ALL_IN       LATE_TRAFFIC      REROUTE     TIMEOUT
+    state         SENT              LINGERING
+                                          DUE, SENT    AMENDED           REROUTED    DUE, SENT
+
+A new origin begins when nearly all of the usual routers are in, or else when the grace is over. The round
+then lingers for the rest, but only while they are coming in or are known to come a moment later. A router
+that missed the round before, because it is dead or its clock is slow, is not waited for at all.
+`streams.rounds.punctuality` tells which routers those are, and what the mesh's clock reads.
+
+Every change of state is in `TRANSITIONS`, and `RoundClock.timeout_at_ms` says how long each state may last.
+"""
+
+from enum import Enum, auto
 
 import numpy as np
 
 from schemas.columns import Ints
-from schemas.times import MAX_AHEAD_MS
+from streams.rounds.punctuality import HOUR_MS, POLL_MARGIN_MS, Punctuality, Survey
 from streams.series.roster import Roster
-from streams.series.samples import HOUR_MS
 
-GRACE_MARGIN_MS = 30_000
-# How long history must stop pouring in before it is taken to be complete, and the longest that this may
-# hold a round back.
+# What belongs to one poll arrives with no longer pauses than this.
+MOMENT_MS = 1_000
+LONGEST_LINGER_MS = 10_000
+# History is taken to be complete once it has stopped pouring in for a lull.
 LULL_MS = 1_500
 LONGEST_LULL_WAIT_MS = 60_000
-# A router's interfaces are read together, but may arrive a moment apart.
-STRAGGLER_MS = 1_000
+# A round costs time in proportion to its routers, so a large mesh is amended less often.
+AMEND_MS_PER_ROUTER = 2
+# A router that changes this many windows at once has sent its history, and not just a late sample.
+BULK_WINDOWS = 6
 
 
-@dataclass
-class Schedule:
-    """Times named `_at_ms` are on the wall clock, and all others on the mesh's."""
+class State(Enum):
+    SENT = auto()
+    """The newest round is out, and nothing has changed its input."""
+    AMENDED = auto()
+    """Late traffic has changed its input."""
+    REROUTED = auto()
+    """The routes have changed, which cannot wait as long."""
+    LINGERING = auto()
+    """A new origin has begun, and the last few routers may still come in."""
+    DUE = auto()
+    """The round goes out, unless the worker is catching up."""
 
-    window_ms: int
-    polling_ms: int
-    origin: int = 0
-    """The number of the newest round's first window."""
-    front_ms: int = 0
-    """How far the majority had reported when that round went out."""
-    sent_at_ms: int = 0
-    amended: bool = False
-    """Whether that round's input has changed since."""
-    due_at_ms: int = 0
-    backlog: bool = False
-    history_until_ms: int = 0
+
+class Event(Enum):
+    NEW_ORIGIN = auto()
+    ALL_IN = auto()
+    LATE_TRAFFIC = auto()
+    REROUTE = auto()
+    TIMEOUT = auto()
+    ROUND_SENT = auto()
+
+
+# An event that a state does not list changes nothing.
+TRANSITIONS = {
+    State.SENT: {
+        Event.NEW_ORIGIN: State.LINGERING,
+        Event.LATE_TRAFFIC: State.AMENDED,
+        Event.REROUTE: State.REROUTED,
+    },
+    State.AMENDED: {
+        Event.NEW_ORIGIN: State.LINGERING,
+        Event.REROUTE: State.REROUTED,
+        Event.TIMEOUT: State.DUE,
+    },
+    State.REROUTED: {Event.NEW_ORIGIN: State.LINGERING, Event.TIMEOUT: State.DUE},
+    State.LINGERING: {Event.NEW_ORIGIN: State.LINGERING, Event.ALL_IN: State.DUE, Event.TIMEOUT: State.DUE},
+    State.DUE: {Event.NEW_ORIGIN: State.LINGERING, Event.ROUND_SENT: State.SENT},
+}
+
+
+class RoundClock:
+    def __init__(self, window_ms: int, grace_ms: int | None) -> None:
+        self.window_ms, self.chosen_grace_ms = window_ms, grace_ms
+        self.punctuality = Punctuality(window_ms)
+        self.state, self.entered_at_ms = State.SENT, 0
+
+        self.origin = 0
+        """The number of the newest round's first window."""
+        self.front_ms = self.sent_at_ms = 0
+        """The survey's front when that round went out, and when that was."""
+        self.repeats = 0
+        """How often that origin has gone out again."""
+
+        self.next_origin = 0
+        """That of the round being prepared, or else `origin`."""
+        self.begun_at_ms = self.last_in_at_ms = self.waiting_at_ms = 0
+        """When that origin began, when a router last came in, and since when some round has been pending."""
+        self.awaited = np.empty(0, np.int64)
+        """The usual routers that are not in yet."""
+
+        self.backlog, self.history_at_ms = False, -LULL_MS
+        self.survey: Survey | None = None
+
+    @property
+    def grace_ms(self) -> int:
+        usual_ms = self.punctuality.polling_ms + POLL_MARGIN_MS
+        return usual_ms if self.chosen_grace_ms is None else self.chosen_grace_ms
+
+    def surveyed(self, roster: Roster, now_ms: int) -> Survey:
+        self.survey = self.survey or self.punctuality.survey(roster, self.origin, self.grace_ms, now_ms)
+        return self.survey
 
     def catching_up(self, now_ms: int) -> bool:
-        return self.backlog or now_ms < self.history_until_ms
+        return self.backlog or now_ms < self.history_at_ms + LULL_MS
 
-    def due(self, roster: Roster, grace_ms: int | None, now_ms: int) -> tuple[int, int] | None:
-        """Return the origin of the round to send now, if any, and how far the majority has reported."""
-        newest_ms, heard_ms = roster.routers["newest_ms"], roster.routers["heard_ms"]
-        if not newest_ms.any():
-            return None
-        grace_ms = self.polling_ms + GRACE_MARGIN_MS if grace_ms is None else grace_ms
-        voters = self.voters(newest_ms, heard_ms, now_ms)
-        front_ms = median(newest_ms[voters])
-        clock_ms = min(median(newest_ms[voters] - heard_ms[voters]) + now_ms, now_ms)
-        live_ms = newest_ms[newest_ms > clock_ms - HOUR_MS]
-        complete_ms = min(int(live_ms.min()), clock_ms + MAX_AHEAD_MS, front_ms) if len(live_ms) else 0
-        timed = (clock_ms - grace_ms) // self.window_ms
-        origin = max(complete_ms // self.window_ms, timed)
+    def fire(self, event: Event, now_ms: int) -> None:
+        if state := TRANSITIONS[self.state].get(event):
+            self.state, self.entered_at_ms = state, now_ms
 
-        # The origin goes back only when the clock had followed routers that turn out to be a minority.
-        if origin <= self.origin and front_ms >= self.front_ms - HOUR_MS:
-            if not (self.amended and now_ms - self.sent_at_ms >= grace_ms):
-                self.due_at_ms = 0
-                return None
-            origin = timed = self.origin
-        self.due_at_ms = self.due_at_ms or now_ms
-        waited_ms = now_ms - self.due_at_ms
-        if self.backlog and now_ms - (self.sent_at_ms or self.due_at_ms) < self.window_ms:
+    # What the mesh tells its clock.
+
+    def hear(self, is_history: bool, now_ms: int) -> None:
+        self.survey = None
+        if is_history:
+            self.history_at_ms = now_ms
+
+    def amend(self, roster: Roster, changed: Ints, now_ms: int) -> None:
+        """`changed` has a router's number for each window of the newest round's input that has changed.
+
+        A router that is behind in every round would have every round sent twice, so it waits for the next.
+        """
+        if self.origin and len(changed):
+            is_behind = self.punctuality.is_behind(roster, self.surveyed(roster, now_ms), self.origin, now_ms)
+            if not is_behind[changed].all() or np.bincount(changed).max() >= BULK_WINDOWS:
+                self.fire(Event.LATE_TRAFFIC, now_ms)
+
+    def reroute(self, now_ms: int) -> None:
+        if self.origin:
+            self.fire(Event.REROUTE, now_ms)
+
+    def sent(self, roster: Roster, now_ms: int) -> None:
+        survey, is_repeat = self.surveyed(roster, now_ms), self.next_origin == self.origin
+        if not is_repeat:
+            self.punctuality.review(roster, survey, self.next_origin, now_ms)
+        self.origin, self.front_ms, self.sent_at_ms = self.next_origin, survey.front_ms, now_ms
+        self.repeats, self.waiting_at_ms, self.survey = self.repeats + 1 if is_repeat else 0, 0, None
+        self.fire(Event.ROUND_SENT, now_ms)
+
+    def skip(self) -> None:
+        """The round that is due has no routers yet. It stays due, but has not been kept waiting."""
+        self.waiting_at_ms = 0
+
+    # The passing of time.
+
+    def due(self, roster: Roster, backlog: bool, now_ms: int) -> int | None:
+        """The origin of the round to send now, if any. `backlog` says that more input is waiting."""
+        self.backlog = backlog
+        if not roster.routers["newest_ms"].any():
             return None
+        survey = self.surveyed(roster, now_ms)
+        clock_ms = now_ms + min(survey.offset_ms, 0)
+        origin = max(survey.quorum_ms, clock_ms - self.grace_ms) // self.window_ms
+        # The origin goes back only when the clock had followed routers that turn out to be a few.
+        is_new = origin > self.origin or survey.front_ms < self.front_ms - HOUR_MS
+        if is_new and origin != self.next_origin:
+            self.begin(roster, survey, origin, now_ms)
+        self.admit(roster, now_ms)
+        if self.state is State.LINGERING and not len(self.awaited) and not self.lacks_ports(roster):
+            self.fire(Event.ALL_IN, now_ms)
+        if Event.TIMEOUT in TRANSITIONS[self.state] and now_ms >= self.timeout_at_ms(survey):
+            self.fire(Event.TIMEOUT, now_ms)
+        return self.next_origin if self.state is State.DUE and not self.is_held(now_ms) else None
+
+    def begin(self, roster: Roster, survey: Survey, origin: int, now_ms: int) -> None:
+        newest_ms, heard_at_ms = roster.routers["newest_ms"], roster.routers["heard_ms"]
+        is_in = newest_ms >= origin * self.window_ms
+        # A router that missed an origin that was skipped is no more waited for than if it had missed a round.
+        was_in = newest_ms >= self.next_origin * self.window_ms if self.next_origin != self.origin else True
+        self.awaited = np.flatnonzero(survey.usual & was_in & ~is_in)
+        self.punctuality.habits.delay_ms[is_in] = 0
+        self.last_in_at_ms = int(heard_at_ms[is_in].max(initial=0))
+        self.next_origin, self.begun_at_ms = origin, now_ms
+        self.waiting_at_ms = self.waiting_at_ms or now_ms
+        self.fire(Event.NEW_ORIGIN, now_ms)
+
+    def admit(self, roster: Roster, now_ms: int) -> None:
+        """Note who has come in. This goes on after the round, so that the next knows whom to wait for."""
+        is_in = roster.routers["newest_ms"][self.awaited] >= self.next_origin * self.window_ms
+        if is_in.any():
+            self.punctuality.habits.delay_ms[self.awaited[is_in]] = now_ms - self.begun_at_ms
+            self.awaited, self.last_in_at_ms = self.awaited[~is_in], now_ms
+
+    def lacks_ports(self, roster: Roster) -> bool:
+        """A router's interfaces are read together, but may arrive a moment apart."""
+        newest_ms, origin_ms = roster.ports["newest_ms"], self.next_origin * self.window_ms
+        behind = (newest_ms < origin_ms) & (newest_ms >= origin_ms - 1.5 * self.punctuality.polling_ms)
+        return bool((roster.routers["newest_ms"][roster.ports["router"][behind]] >= origin_ms).any())
+
+    def timeout_at_ms(self, survey: Survey) -> int:
+        if self.state is State.AMENDED:
+            return self.sent_at_ms + self.grace_ms
+        if self.state is State.REROUTED:
+            # The pause doubles with each repeat, so that flapping routes cost a few rounds in a window.
+            pause_ms = max(MOMENT_MS << self.repeats, AMEND_MS_PER_ROUTER * len(survey.usual))
+            return max(self.entered_at_ms + MOMENT_MS, self.sent_at_ms + pause_ms)
+        delay_ms = self.punctuality.habits.delay_ms[self.awaited]
+        # In a small mesh one router is a large part, and is waited for however late it usually is.
+        if 10 * len(delay_ms) <= survey.usual.sum():
+            delay_ms = delay_ms[delay_ms <= LONGEST_LINGER_MS]
+        usual_at_ms = self.begun_at_ms + int(delay_ms.max(initial=0)) + MOMENT_MS
+        grace_over_at_ms = self.next_origin * self.window_ms + self.grace_ms - min(survey.offset_ms, 0)
+        quiet_at_ms = min(self.last_in_at_ms + MOMENT_MS, self.waiting_at_ms + LONGEST_LINGER_MS)
+        return max(min(usual_at_ms, grace_over_at_ms) if delay_ms.any() else 0, quiet_at_ms)
+
+    def is_held(self, now_ms: int) -> bool:
+        """A worker that is catching up skips outdated rounds, but sends one in each window's length."""
+        self.waiting_at_ms = self.waiting_at_ms or now_ms
+        if self.backlog and now_ms - (self.sent_at_ms or self.waiting_at_ms) < self.window_ms:
+            return True
         # After a long stop the first round would come from the first fetch; give the backlog a moment.
-        if self.catching_up(now_ms) and waited_ms < min(LONGEST_LULL_WAIT_MS, self.window_ms // 2):
-            return None
-        if origin > timed and waited_ms < STRAGGLER_MS and self.has_stragglers(roster, origin):
-            return None
-        return origin, front_ms
+        longest_ms = min(LONGEST_LULL_WAIT_MS, self.window_ms // 2)
+        return self.catching_up(now_ms) and now_ms - self.waiting_at_ms < longest_ms
 
-    def sent(self, origin: int, front_ms: int, now_ms: int) -> None:
-        self.origin, self.front_ms, self.sent_at_ms = origin, front_ms, now_ms
-        self.amended, self.due_at_ms = False, 0
+    # Saving.
 
-    def voters(self, newest_ms: Ints, heard_ms: Ints, now_ms: int) -> Ints:
-        """The routers that the clock follows: those still being heard, less those long left behind."""
-        heard = heard_ms >= heard_ms.max() - 2 * self.polling_ms - GRACE_MARGIN_MS
-        current = newest_ms > now_ms - HOUR_MS
-        # Once the wall clock bears a mesh out, imported history cannot outvote it.
-        voters = np.flatnonzero(
-            current if self.front_ms > now_ms - HOUR_MS and current.any() else heard & (newest_ms > 0)
-        )
-        while (behind := newest_ms[voters] < median(newest_ms[voters]) - HOUR_MS).any():
-            voters = voters[~behind]
-        return voters
+    def saved(self) -> dict[str, int]:
+        return {
+            "origin": self.origin,
+            "front_ms": self.front_ms,
+            "sent_at_ms": self.sent_at_ms,
+            "polling_ms": self.punctuality.polling_ms,
+            "amended": self.state is not State.SENT,
+        }
 
-    def has_stragglers(self, roster: Roster, origin: int) -> bool:
-        newest_ms, origin_ms = roster.ports["newest_ms"], origin * self.window_ms
-        return bool(((newest_ms < origin_ms) & (newest_ms >= origin_ms - 1.5 * self.polling_ms)).any())
-
-
-def median(values: Ints) -> int:
-    return int(np.partition(values, len(values) // 2)[len(values) // 2])
+    def restore(self, saved: dict[str, int]) -> None:
+        self.origin = self.next_origin = saved["origin"]
+        self.front_ms, self.sent_at_ms = saved["front_ms"], saved["sent_at_ms"]
+        self.punctuality.polling_ms = saved["polling_ms"]
+        self.state = State.AMENDED if saved["amended"] and self.origin else State.SENT

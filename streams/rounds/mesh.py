@@ -10,7 +10,7 @@ from models.context import Context
 from schemas.columns import Ints, Mask
 from schemas.limits import MAX_LINKS, MAX_NEIGHBORS, MAX_ROUTERS
 from streams.batch import Batch, Refusal
-from streams.rounds.clock import LULL_MS, Schedule
+from streams.rounds.clock import LULL_MS, RoundClock
 from streams.series.history import PAGE_WINDOWS
 from streams.series.roster import NEVER
 from streams.series.traffic import Traffic
@@ -43,11 +43,10 @@ class Mesh:
         self, name: str, window_s: int, interfaces: str | None = None, grace_s: float | None = None
     ) -> None:
         self.name, self.window_s = name, window_s
-        self.grace_ms = None if grace_s is None else round(grace_s * 1000)
         self.traffic = Traffic(window_s, interfaces)
         self.graph = Graph()
         self.links = LinkTable(self.graph)
-        self.schedule = Schedule(window_ms=window_s * 1000, polling_ms=window_s * 1000)
+        self.clock = RoundClock(window_s * 1000, None if grace_s is None else round(grace_s * 1000))
         self.tidied = 0
         """The origin at which silent routers and old windows were last dropped."""
         self.added_at_ms = self.settled_at_ms = 0
@@ -68,9 +67,8 @@ class Mesh:
     def add(self, batch: Batch, now_ms: int = 0, source: int | None = None) -> list[Refusal]:
         """`source` is the input partition, or None for a file."""
         refusals, is_history = self.traffic.add(batch, now_ms, source)
-        if is_history:
-            self.schedule.history_until_ms = now_ms + LULL_MS
         if len(batch.readings):
+            self.clock.hear(is_history, now_ms)
             self.added_at_ms = now_ms
         for position, update in batch.updates:
             if not self.graph.apply(update):
@@ -79,26 +77,26 @@ class Mesh:
 
     def step(self, now_ms: int, backlog: bool = False) -> Step:
         """Let time pass. `backlog` says that more input is known to be waiting."""
-        schedule = self.schedule
-        schedule.backlog = backlog
-        due = schedule.due(self.traffic.roster, self.grace_ms, now_ms)
-        if due is None:
-            return Step(self.settle(schedule.origin, now_ms) if self.is_worth_settling(now_ms) else None)
-        origin, front_ms = due
+        clock, roster = self.clock, self.traffic.roster
+        origin = clock.due(roster, backlog, now_ms)
+        if origin is None:
+            return Step(self.settle(clock.origin, now_ms) if self.is_worth_settling(now_ms) else None)
         step = Step(self.settle(origin, now_ms, everything=True))
-        if abs(origin - self.tidied) >= PAGE_WINDOWS and not schedule.catching_up(now_ms):
+        if abs(origin - self.tidied) >= PAGE_WINDOWS and not clock.catching_up(now_ms):
             step.forgotten = self.tidy(origin, now_ms)
             if step.forgotten and step.windows is not None:
                 step.windows = step.windows[self.traffic.roster.routers["newest_ms"][step.windows.owner] > 0]
         self.traffic.history.drop_before(origin - self.traffic.history_ms // self.traffic.window_ms)
         if len(self.routers(origin)):
-            schedule.sent(origin, front_ms, now_ms)
+            clock.sent(roster, now_ms)
             step.origin_s = origin * self.window_s
+        else:
+            clock.skip()
         return step
 
     def is_worth_settling(self, now_ms: int) -> bool:
         routers, lane = self.traffic.roster.routers, self.traffic.recent
-        if self.schedule.catching_up(now_ms):
+        if self.clock.catching_up(now_ms):
             waiting = sum(map(len, lane.pending + self.traffic.imported.pending))
             return waiting >= max(BACKLOG_SAMPLES, len(lane.samples) // 2)
         if now_ms - self.settled_at_ms < len(lane) // SAMPLES_PER_IDLE_MS:
@@ -111,11 +109,14 @@ class Mesh:
         return now_ms - self.added_at_ms >= LULL_MS
 
     def settle(self, origin: int, now_ms: int, everything: bool = False) -> Windows:
-        patient = self.schedule.catching_up(now_ms)
+        patient = self.clock.catching_up(now_ms)
         windows = self.traffic.settle(origin, everything or self.is_quiet(now_ms), patient)
         self.settled_at_ms = now_ms
-        self.schedule.polling_ms = self.traffic.polling_ms() or self.schedule.polling_ms
-        self.schedule.amended |= bool((windows.number + windows.lookahead < self.schedule.origin).any())
+        clock = self.clock
+        clock.punctuality.polling_ms = self.traffic.polling_ms() or clock.punctuality.polling_ms
+        clock.amend(
+            self.traffic.roster, windows.owner[windows.number + windows.lookahead < clock.origin], now_ms
+        )
         return windows
 
     def tidy(self, origin: int, now_ms: int) -> list[str]:

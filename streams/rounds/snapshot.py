@@ -9,7 +9,7 @@ graph/N      the reports of the routers whose names hash to N
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from zlib import crc32
 
 import msgspec
@@ -59,7 +59,7 @@ class Snapshot:
         changes["columns"] = save(
             {f"router.{name}": roster.routers[name] for name in ROUTER}
             | {f"port.{name}": roster.ports[name] for name in PORT}
-            | {f"schedule.{name}": np.array([value]) for name, value in asdict(mesh.schedule).items()}
+            | {f"schedule.{name}": np.array([value]) for name, value in mesh.clock.saved().items()}
             | {"filled": traffic.filled, "times": np.array([mesh.tidied, traffic.imported_at_ms])}
         )
         for name, lane in self.lanes.items():
@@ -133,8 +133,7 @@ class Snapshot:
         roster.ports["tier"][:] = [
             tier(port[1], roster.chosen_interfaces) if port else 0 for port in names.ports
         ]
-        for name in asdict(mesh.schedule):
-            setattr(mesh.schedule, name, columns[f"schedule.{name}"].item())
+        mesh.clock.restore({name: columns[f"schedule.{name}"].item() for name in mesh.clock.saved()})
         mesh.traffic.filled = columns["filled"]
         mesh.tidied, mesh.traffic.imported_at_ms = columns["times"].tolist()
         self.tidied = mesh.tidied

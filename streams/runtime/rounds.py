@@ -88,9 +88,9 @@ class Rounds:
 
     def recall(self, owned: OwnedMesh) -> Latest:
         """Work the last round out again, unpublished, for a worker that has only just taken the mesh over."""
-        schedule = owned.mesh.schedule
-        outlook, _ = self.look_ahead(owned, schedule.origin * owned.mesh.window_s)
-        return Latest.of(outlook, owned.ledger, 0, schedule.sent_at_ms / 1000)
+        clock = owned.mesh.clock
+        outlook, _ = self.look_ahead(owned, clock.origin * owned.mesh.window_s)
+        return Latest.of(outlook, owned.ledger, 0, clock.sent_at_ms / 1000)
 
     def retire(self, owned: OwnedMesh, forgotten: list[str]) -> None:
         """The last routers of a mesh are gone, and with them its rounds."""

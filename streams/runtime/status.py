@@ -12,7 +12,6 @@ import numpy as np
 from schemas.columns import Floats
 from schemas.inputs import DEFAULT_MESH
 from streams.batch import Refusal
-from streams.rounds.clock import GRACE_MARGIN_MS
 from streams.rounds.ledger import Ledger
 from streams.rounds.mesh import Mesh
 from streams.rounds.outlook import Outlook
@@ -112,14 +111,13 @@ class WorkerStatus:
     def take_over(self, meshes: Iterable[Mesh]) -> None:
         self.overdue_at_s = {}
         for mesh in meshes:
-            self.expect_round(mesh, len(mesh.routers(mesh.schedule.origin)) > 0)
+            self.expect_round(mesh, len(mesh.routers(mesh.clock.origin)) > 0)
 
     def expect_round(self, mesh: Mesh, expected: bool) -> None:
         if not expected:
             self.overdue_at_s.pop(mesh.name, None)
             return
-        schedule, routers = mesh.schedule, len(mesh.traffic.roster.routers.numbers)
-        grace_ms = schedule.polling_ms + GRACE_MARGIN_MS if mesh.grace_ms is None else mesh.grace_ms
-        wait_s = 2 * mesh.window_s + grace_ms / 1000 + ROUND_ALLOWANCE_S + routers / ROUTERS_PER_S
+        clock, routers = mesh.clock, len(mesh.traffic.roster.routers.numbers)
+        wait_s = 2 * mesh.window_s + clock.grace_ms / 1000 + ROUND_ALLOWANCE_S + routers / ROUTERS_PER_S
         # A mesh whose clocks run ahead has its next round only once the wall clock catches up.
-        self.overdue_at_s[mesh.name] = max(time.time(), schedule.origin * mesh.window_s) + wait_s
+        self.overdue_at_s[mesh.name] = max(time.time(), clock.origin * mesh.window_s) + wait_s
