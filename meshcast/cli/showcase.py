@@ -11,7 +11,7 @@ from pathlib import Path
 
 from meshcast.cli.progress import warn
 from meshcast.cli.round_view import show
-from meshcast.simulator.live import Feed
+from meshcast.simulator.live import Feed, simulate_ahead
 from meshcast.simulator.mesh import build_mesh
 from streams.client import follow
 from streams.errors import MeshcastError
@@ -88,7 +88,7 @@ class Demo:
             aclosing(follow(self.settings)) as rounds,
         ):
             start_s = int(time.time()) - HEAD_START_S
-            feed = Feed(outbox, build_mesh(ROUTERS), start_s, sum(HISTORY_STEPS))
+            feed = Feed(outbox, simulate_ahead(build_mesh(ROUTERS), start_s, sum(HISTORY_STEPS), 300))
             for windows in chain(HISTORY_STEPS, repeat(1)):
                 await feed.send(windows)
                 async for whole in rounds:

@@ -86,7 +86,7 @@ def is_simulated(folder: Path) -> bool:
 
 
 async def publish(args: argparse.Namespace, settings: "Settings", windows: int) -> None:
-    from meshcast.simulator.live import MESSAGE_WINDOWS, Feed
+    from meshcast.simulator.live import MESSAGE_WINDOWS, Feed, simulate_ahead
     from meshcast.simulator.mesh import build_mesh
     from schemas.inputs import MESH_PATTERN
     from schemas.limits import MAX_ID_LENGTH
@@ -99,8 +99,10 @@ async def publish(args: argparse.Namespace, settings: "Settings", windows: int) 
     await check_broker(settings)
     await ensure_topics(settings)
     start_s = int(time.time()) - windows * settings.window_s
+    mesh = build_mesh(args.routers, args.seed)
+    traffic = simulate_ahead(mesh, start_s, windows, settings.window_s, args.seed)
     async with Outbox(settings, compression="zstd") as outbox:
-        feed = Feed(outbox, build_mesh(args.routers, args.seed), start_s, windows, args.mesh, args.seed)
+        feed = Feed(outbox, traffic, name=args.mesh, seed=args.seed)
         with progress("Publishing history") as advance:
             for sent in range(0, windows + 1, MESSAGE_WINDOWS):
                 await feed.send(min(MESSAGE_WINDOWS, windows + 1 - sent))

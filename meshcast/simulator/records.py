@@ -1,12 +1,15 @@
 """A simulated mesh as the records that its routers would publish."""
 
+from collections import defaultdict
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from meshcast.simulator.mesh import NO_HOP, SimulatedMesh
 from meshcast.simulator.traffic import SimulatedTraffic
+from schemas.columns import Mask
 
 Record = dict[str, Any]
 LINK_FIELDS = ("distance_m", "frequency_mhz", "bandwidth_mhz", "signal_dbm", "noise_dbm")
@@ -45,23 +48,37 @@ def inventory_records(mesh: SimulatedMesh, time_s: float) -> Iterator[Record]:
         yield channel | {"source": link["target"], "target": link["source"]}
 
 
-def route_records(traffic: SimulatedTraffic, step: int) -> Iterator[Record]:
-    """Each live router's neighbours in that window, and its next hop to its gateway."""
+def route_records(traffic: SimulatedTraffic, step: int, reporting: Mask | bool = True) -> Iterator[Record]:
+    """The neighbours and the default route, in that window, of each live router that is `reporting`."""
     mesh, ids = traffic.mesh, traffic.mesh.node_ids
-    neighbors: list[list[Record]] = [[] for _ in ids]
-    for outer, inner in mesh.links.pairs[:, traffic.links_up(step)].T.tolist():
-        neighbors[outer].append({"node_id": ids[inner]})
-        neighbors[inner].append({"node_id": ids[outer]})
-    hops, gateways = traffic.next_hops(step), mesh.gateway
-    for node in np.flatnonzero(np.isfinite(traffic.rates_bps[step, :, 0])).tolist():
-        routes = [{"destination": ids[gateways[node]], "next_hop": ids[hops[node]]}]
+    reporting = reporting & np.isfinite(traffic.rates_bps[step, :, 0])
+    up = mesh.links.pairs[:, traffic.links_up(step)]
+    both_ways = np.concatenate([up, up[::-1]], axis=1)
+    neighbors = defaultdict(list)
+    for node, peer in both_ways[:, reporting[both_ways[0]]].T.tolist():
+        neighbors[node].append({"node_id": ids[peer]})
+    # An empty table means a gateway, so a router that has lost every way keeps its usual route.
+    hops = traffic.next_hops(step)
+    hops = np.where(hops == NO_HOP, mesh.next_hop, hops)
+    for node in np.flatnonzero(reporting).tolist():
         yield {
             "kind": "route",
             "node_id": ids[node],
             "timestamp": traffic.start_s + step * traffic.window_s,
             "neighbors": neighbors[node],
-            "routes": [] if hops[node] == NO_HOP else routes,
+            "routes": []
+            if hops[node] == NO_HOP
+            else [{"destination": "default", "next_hop": ids[hops[node]]}],
         }
+
+
+def route_updates(traffic: SimulatedTraffic, steps: range) -> Iterator[Record]:
+    """Every router's routes in the first of these windows, and later those at a link that came or went."""
+    yield from route_records(traffic, steps[0])
+    for step, (before, now) in enumerate(pairwise(map(traffic.links_up, steps)), steps.start + 1):
+        if (before != now).any():
+            ends = traffic.mesh.links.pairs[:, before != now]
+            yield from route_records(traffic, step, np.isin(np.arange(len(traffic.mesh.node_ids)), ends))
 
 
 def traffic_records(traffic: SimulatedTraffic, steps: range, node: int) -> list[Record]:
