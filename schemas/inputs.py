@@ -14,9 +14,9 @@ from pydantic import (
     field_validator,
     model_validator,
 )
-from pydantic_core import from_json
 
 from schemas.limits import MAX_ID_LENGTH, MAX_NEIGHBORS, MAX_RATE_BPS, MAX_ROUTES
+from schemas.text import decode_json
 from schemas.times import to_ms
 
 Kind = Literal["traffic", "antenna", "channel", "route"]
@@ -156,7 +156,7 @@ class Route(Record):
     @classmethod
     def from_cell(cls, given: object) -> object:
         """A CSV cell holds the list as JSON."""
-        return from_json(given) if isinstance(given, str) else given
+        return decode_json(given) if isinstance(given, str) else given
 
     @model_validator(mode="after")
     def lists_something(self) -> Self:
@@ -214,6 +214,6 @@ def without(value: Any, places: set[tuple[int | str, ...]]) -> Any:
     broken = {place[0] for place in places if place[1:] != ("quality",)}
     return [
         {**entry, "quality": None} if (at, "quality") in places else entry
-        for at, entry in enumerate(from_json(value) if isinstance(value, str) else value)
+        for at, entry in enumerate(decode_json(value) if isinstance(value, str) else value)
         if at not in broken
     ]

@@ -9,11 +9,11 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 from pydantic import ValidationError
-from pydantic_core import from_json
 
 from schemas.columns import Ints
 from schemas.inputs import RECORDS, Kind, Traffic, Update, parse
 from schemas.limits import MAX_MESSAGE_BYTES, MAX_MESSAGE_RECORDS
+from schemas.text import decode_json
 from schemas.times import EARLIEST_MS, MAX_AHEAD_MS
 from streams.batch import Batch, Readings, Refusal
 from streams.ingest.traffic import Row, TrafficTable, tabulate
@@ -155,7 +155,7 @@ class Intake:
             except UNDECODABLE:
                 pass
         try:
-            decoded = from_json(value)
+            decoded = decode_json(value)
         except ValueError as error:
             lines = [line for line in value.splitlines() if line.strip()]
             if split and 1 < len(lines) <= MAX_MESSAGE_RECORDS:

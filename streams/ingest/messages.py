@@ -3,9 +3,8 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from pydantic_core import from_json
-
 from schemas.limits import MAX_MESSAGE_BYTES
+from schemas.text import decode_json
 from streams.ingest.collectors import collectd, influx, telegraf
 from streams.ingest.collectors.harvest import Document, Harvest
 from streams.ingest.collectors.registry import json_format
@@ -51,7 +50,7 @@ def read_foreign(messages: Iterable[Document], harvest: Harvest) -> None:
 
 def read_json(position: int, value: bytes, harvest: Harvest) -> None:
     try:
-        document = from_json(value)
+        document = decode_json(value)
     except ValueError:
         # JSON Lines, or broken: the intake splits the one and refuses the other.
         for _, line in harvest.intake.add_messages([value], [position]):
