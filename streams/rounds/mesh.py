@@ -40,8 +40,14 @@ class Step:
 
 class Mesh:
     def __init__(
-        self, name: str, window_s: int, interfaces: str | None = None, grace_s: float | None = None
+        self,
+        name: str,
+        window_s: int,
+        interfaces: str | None = None,
+        grace_s: float | None = None,
+        mesh_interfaces: str | None = None,
     ) -> None:
+        self.mesh_interfaces = mesh_interfaces
         self.name, self.window_s = name, window_s
         self.traffic = Traffic(window_s, interfaces)
         self.graph = Graph()

@@ -58,7 +58,10 @@ class Partition:
 
     def owned(self, name: str) -> OwnedMesh:
         if name not in self.meshes:
-            mesh = Mesh(name, self.settings.window_s, self.settings.interfaces, self.settings.grace_s)
+            settings = self.settings
+            mesh = Mesh(
+                name, settings.window_s, settings.interfaces, settings.grace_s, settings.mesh_interfaces
+            )
             self.meshes[name] = OwnedMesh(mesh, Snapshot(mesh))
         return self.meshes[name]
 
