@@ -24,13 +24,42 @@ class Columns:
         return len(getattr(self, fields(self)[0].name))
 
     def __getitem__(self, rows: Ints | Mask | slice) -> Self:
-        return type(self)(**{name: array[rows] for name, array in self.arrays().items()})
+        if not isinstance(rows, slice) and getattr(rows, "dtype", None) == np.bool_:
+            rows = np.flatnonzero(rows)
+        return type(self)(**{name: select(array, rows) for name, array in self.arrays().items()})
 
     @classmethod
     def join(cls, parts: list[Self]) -> Self:
         if len(parts) == 1:
             return parts[0]
-        return cls(**{c.name: np.concatenate([getattr(part, c.name) for part in parts]) for c in fields(cls)})
+        return cls(**{c.name: concatenate([getattr(part, c.name) for part in parts]) for c in fields(cls)})
+
+
+def constant(value: NDArray[Any], size: int) -> NDArray[Any]:
+    """A column that repeats the first of `value` and takes no memory, even once cut or joined."""
+    return np.ndarray(size, value.dtype, value[:1].tobytes(), strides=0) if size else value[:0]
+
+
+def is_constant(column: NDArray[Any]) -> bool:
+    return column.strides == (0,) and len(column) > 0 and not column.dtype.hasobject
+
+
+def compact(column: NDArray[Any]) -> NDArray[Any]:
+    """A column as it is stored: contiguous, and a single value if it is constant."""
+    return np.ascontiguousarray(column[:1] if is_constant(column) else column)
+
+
+def select(column: NDArray[Any], rows: Ints | Mask | slice) -> NDArray[Any]:
+    if is_constant(column) and isinstance(rows, np.ndarray):
+        return constant(column, len(rows))
+    return column[rows]
+
+
+def concatenate(parts: list[NDArray[Any]]) -> NDArray[Any]:
+    filled = [part for part in parts if len(part)]
+    if all(map(is_constant, filled)) and len({part[:1].tobytes() for part in filled}) == 1:
+        return constant(filled[0], sum(map(len, filled)))
+    return np.concatenate(parts)
 
 
 def run_starts(values: NDArray[Any]) -> Ints:

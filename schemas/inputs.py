@@ -8,14 +8,16 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    PlainSerializer,
     StringConstraints,
     ValidationError,
     WithJsonSchema,
+    WrapValidator,
     field_validator,
     model_validator,
 )
 
-from schemas.limits import MAX_ID_LENGTH, MAX_NEIGHBORS, MAX_RATE_BPS, MAX_ROUTES
+from schemas.limits import MAX_COUNT, MAX_ID_LENGTH, MAX_NEIGHBORS, MAX_RATE_BPS, MAX_ROUTES
 from schemas.text import decode_json
 from schemas.times import to_ms
 
@@ -34,9 +36,16 @@ def not_a_flag(value: object) -> object:
     return value
 
 
+def keep_whole(value: object, as_float: Callable[[object], float]) -> float:
+    """A whole number stays one, because a float would round a counter above 2^53."""
+    rounded = as_float(value)
+    return int(str(value)) if str(value).strip().isdecimal() else rounded
+
+
 Id = Annotated[str, StringConstraints(max_length=MAX_ID_LENGTH, pattern=ID_PATTERN)]
 Timestamp = Annotated[int, BeforeValidator(to_ms), WithJsonSchema({"type": ["string", "number"]})]
 Number = Annotated[float, BeforeValidator(not_a_flag)]
+Count = Annotated[Number, Field(ge=0, le=MAX_COUNT), WrapValidator(keep_whole), PlainSerializer(lambda n: n)]
 
 
 class Part(BaseModel):
@@ -55,13 +64,18 @@ class Traffic(Record):
     kind = "traffic"
     node_id: Id
     interface: Id | None = Field(None, description="Left out for the whole router.")
-    rx_bytes: Number | None = Field(None, ge=0, le=2.0**64)
-    tx_bytes: Number | None = Field(None, ge=0, le=2.0**64)
+    peer: Id | None = Field(None, description="Only what is exchanged with this neighbour.")
+    rx_bytes: Count | None = None
+    tx_bytes: Count | None = None
     rx_bps: Number | None = Field(None, ge=0, le=MAX_RATE_BPS)
     tx_bps: Number | None = Field(None, ge=0, le=MAX_RATE_BPS)
     bps: Number | None = Field(None, ge=0, le=MAX_RATE_BPS)
     uptime_s: Number | None = Field(None, ge=0, le=1e9)
     counter_bits: Annotated[int, Field(ge=32, le=64, multiple_of=32)] | None = None
+    if_type: int | None = Field(None, ge=1, le=32_767, description="SNMP's ifType, as a number.")
+    if_index: int | None = Field(
+        None, ge=1, le=2**31 - 1, description="Tells apart counters that share a name."
+    )
 
     @model_validator(mode="after")
     def measures_something(self) -> Self:

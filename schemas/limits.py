@@ -7,6 +7,7 @@ MAX_ID_LENGTH = 256
 MAX_NEIGHBORS = 2_000
 MAX_ROUTES = 10_000
 MAX_RATE_BPS = 1e14
+MAX_COUNT = 2.0**64
 
 MAX_MESHES = 1_000
 """On one partition of the workers' internal topic."""

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from schemas.columns import Columns, Floats, Ints
+from schemas.columns import Columns, Floats, Ints, constant
 from schemas.inputs import Update
 
 
@@ -32,22 +32,48 @@ class Refusal(NamedTuple):
 
 
 @dataclass
-class Readings(Columns):
-    """Traffic records, in the order in which they came."""
+class Measurements(Columns):
+    """What traffic records measured. Most of these columns are `constant` in most inputs."""
 
-    port: Ints
-    """An index into the batch's `node_ids` and `interfaces`."""
-    time_ms: Ints
     rx: Floats
     tx: Floats
+    rx_rest: NDArray[np.int16]
+    """A float rounds a counter above 2^53. The exact count is `rx` plus this."""
+    tx_rest: NDArray[np.int16]
     uptime_s: Floats
     mode: NDArray[np.uint8]
-    position: Ints
+    if_index: NDArray[np.int32]
+    """Zero where the record gave none."""
+
+    @classmethod
+    def of(cls, size: int, **columns: NDArray[Any]) -> Self:
+        """Fill in the columns that are not given, and widen those that are given as one value."""
+        given = {name: columns.get(name, BLANKS[name]) for name in cls.__dataclass_fields__}
+        return cls(**{name: constant(a, size) if len(a) == 1 else a for name, a in given.items()})
 
     @classmethod
     def empty(cls) -> Self:
-        ints, floats = np.empty(0, np.int64), np.empty(0)
-        return cls(ints, ints, floats, floats, floats, np.empty(0, np.uint8), ints)
+        return cls.of(0)
+
+
+BLANKS: dict[str, NDArray[Any]] = {
+    **dict.fromkeys(("rx", "tx", "uptime_s"), np.full(1, np.nan)),
+    **dict.fromkeys(("rx_rest", "tx_rest", "if_type"), np.zeros(1, np.int16)),
+    **dict.fromkeys(("port", "time_ms", "position", "key"), np.zeros(1, np.int64)),
+    "mode": np.zeros(1, np.uint8),
+    "if_index": np.zeros(1, np.int32),
+}
+
+
+@dataclass
+class Readings(Measurements):
+    """Traffic records, in the order in which they came."""
+
+    port: Ints
+    """An index into the batch's `node_ids`, `interfaces` and `peers`."""
+    time_ms: Ints
+    if_type: NDArray[np.int16]
+    position: Ints
 
 
 @dataclass
@@ -59,3 +85,8 @@ class Batch:
     readings: Readings = field(default_factory=Readings.empty)
     updates: list[tuple[int, Update]] = field(default_factory=list)
     """Antenna, channel and route records, each with its position."""
+    peers: list[str] = field(default_factory=list)
+    """One for each of `node_ids`; empty for a whole port."""
+
+    def __post_init__(self) -> None:
+        self.peers = self.peers or [""] * len(self.node_ids)

@@ -120,6 +120,7 @@ class Intake:
             part.readings.port += len(merged.node_ids)
             merged.node_ids += part.node_ids
             merged.interfaces += part.interfaces
+            merged.peers += part.peers
         if parts:
             merged.readings = Readings.join([part.readings for part in parts])
         if len(parts) > 1:

@@ -42,6 +42,7 @@ class Roster:
                 batch.mesh = self.options.mesh or DEFAULT_MESH
             if self.directory:
                 batch.node_ids = list(map(self.router, batch.node_ids))
+                batch.peers = [peer and self.router(peer) for peer in batch.peers]
             batch.updates = self.revised(batch.updates, batch.mesh)
         if inventory_position is not None and self.inventory.records and batches:
             # At the start, to hold at every origin; at the end, to beat what earlier runs published.
@@ -97,5 +98,9 @@ def joined(first: Batch, second: Batch) -> Batch:
     second.readings.port += len(first.node_ids)
     ports = first.node_ids + second.node_ids, first.interfaces + second.interfaces
     return Batch(
-        first.mesh, *ports, Readings.join([first.readings, second.readings]), first.updates + second.updates
+        first.mesh,
+        *ports,
+        Readings.join([first.readings, second.readings]),
+        first.updates + second.updates,
+        peers=first.peers + second.peers,
     )

@@ -11,17 +11,19 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from schemas.columns import Floats, Ints, Mask
+from schemas.columns import Floats, Ints, constant, select
 from schemas.inputs import DEFAULT_MESH, ID_PATTERN, MESH_PATTERN, Traffic
-from schemas.limits import MAX_ID_LENGTH
+from schemas.limits import MAX_COUNT, MAX_ID_LENGTH
 from schemas.times import EARLIEST_MS, MAX_AHEAD_MS, UNIT_BOUNDS, UNIT_MS, to_ms
 from streams.batch import Batch, Mode, Readings
 
-LABELS = ("mesh", "node_id", "interface")
+LABELS = ("mesh", "node_id", "interface", "peer")
+COUNTERS = ("rx_bytes", "tx_bytes")
 NUMBERS = tuple(name for name in Traffic.model_fields if name not in (*LABELS, "time_ms"))
 UPPER = {
-    name: next((rule.le for rule in Traffic.model_fields[name].metadata if hasattr(rule, "le")), np.inf)
+    name: next((rule.le for rule in Traffic.model_fields[name].metadata if hasattr(rule, "le")), MAX_COUNT)
     for name in NUMBERS
 }
 DECIMAL = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
@@ -32,8 +34,8 @@ Row: Any = msgspec.defstruct(
         ("node_id", str),
         ("timestamp", float | str),
         ("kind", Literal["traffic"] | None, None),
-        *[(name, str | None, None) for name in ("mesh", "interface")],
-        *[(name, float | None, None) for name in NUMBERS],
+        *[(name, str | None, None) for name in ("mesh", "interface", "peer")],
+        *[(name, int | float | None if name in COUNTERS else float | None, None) for name in NUMBERS],
     ],
     gc=False,
 )
@@ -45,6 +47,7 @@ def tabulate(rows: Sequence[Any]) -> pa.Table:
         "mesh": [row.mesh for row in rows],
         "node_id": [row.node_id for row in rows],
         "interface": [row.interface for row in rows],
+        "peer": [row.peer for row in rows],
         "timestamp": [row.timestamp for row in rows],
         "rx_bytes": [row.rx_bytes for row in rows],
         "tx_bytes": [row.tx_bytes for row in rows],
@@ -53,6 +56,8 @@ def tabulate(rows: Sequence[Any]) -> pa.Table:
         "bps": [row.bps for row in rows],
         "uptime_s": [row.uptime_s for row in rows],
         "counter_bits": [row.counter_bits for row in rows],
+        "if_type": [row.if_type for row in rows],
+        "if_index": [row.if_index for row in rows],
     }
     columns = {}
     for name, values in fields.items():
@@ -60,8 +65,9 @@ def tabulate(rows: Sequence[Any]) -> pa.Table:
             continue
         try:
             columns[name] = pa.array(values, pa.string() if name in LABELS else pa.float64())
-        except (pa.ArrowInvalid, pa.ArrowTypeError):
-            columns[name] = pa.array(list(map(str, values)))
+        except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
+            # Dates come here, and so do counters that a float would round.
+            columns[name] = pa.array([None if value is None else str(value) for value in values])
     return pa.table(columns)
 
 
@@ -80,6 +86,20 @@ def numbers(column: pa.ChunkedArray) -> Floats:
         column = pc.if_else(pc.match_substring_regex(text, DECIMAL), text, "-1")
     values: Floats = column.cast(pa.float64(), safe=False).to_numpy()
     return values
+
+
+def rests(column: pa.ChunkedArray, rounded: Floats) -> NDArray[np.int16]:
+    """What each whole number lost when it was rounded to a float."""
+    large = np.flatnonzero((rounded >= 2.0**53) & (rounded <= MAX_COUNT))
+    if not len(large) or pa.types.is_floating(column.type):
+        return np.zeros(1, np.int16)
+    text = pc.utf8_lpad(column.take(large).cast(pa.string()), 20, "0")
+    whole = pc.and_(pc.match_substring_regex(text, r"^\d{20}$"), pc.less(text, str(2**64)))
+    large, exact = large[np.asarray(whole)], text.filter(whole).cast(pa.uint64()).to_numpy()
+    rest = np.zeros(len(rounded), np.int16)
+    # Each half of the number fits a float exactly.
+    rest[large] = ((exact >> 32) * 2.0**32 - rounded[large]) + (exact & 0xFFFFFFFF)
+    return rest
 
 
 def times_ms(column: pa.ChunkedArray) -> Ints:
@@ -113,14 +133,19 @@ class TrafficTable:
         if "kind" in table.column_names:
             codes, kinds = distinct(table["kind"])
             self.clean &= np.isin(kinds.to_pylist(), ["", "traffic"])[codes]
-        rx, tx, mode = self.read_measurement()
-        self.readings = Readings(
-            self.labels["node_id"][0], time_ms, rx, tx, self.read("uptime_s"), mode, positions
+        self.readings = Readings.of(
+            self.size,
+            time_ms=time_ms,
+            position=positions,
+            uptime_s=self.read("uptime_s"),
+            if_type=self.read_code("if_type", np.int16),
+            if_index=self.read_code("if_index", np.int32),
+            **self.read_measurement(),
         )
 
     def read_label(self, name: str) -> tuple[Ints, pa.Array]:
         if name not in self.table.column_names:
-            return np.zeros(self.size, np.int64), pa.array([""])
+            return constant(np.zeros(1, np.int64), self.size), pa.array([""])
         codes, texts = distinct(self.table[name])
         lengths = pc.utf8_length(texts).to_numpy()
         fits = np.asarray(pc.match_substring_regex(texts, MESH_PATTERN if name == "mesh" else ID_PATTERN))
@@ -130,46 +155,58 @@ class TrafficTable:
         return codes, texts
 
     def read(self, name: str) -> Floats:
+        """A single NaN stands for a whole column that is absent."""
         if name not in self.table.column_names:
-            return np.full(self.size, np.nan)
+            return np.full(1, np.nan)
         values = numbers(self.table[name])
         self.clean &= ~((values < 0) | (values > UPPER[name]))
         return values
 
-    def read_measurement(self) -> tuple[Floats, Floats, np.typing.NDArray[np.uint8]]:
+    def read_code(self, name: str, dtype: type[np.signedinteger]) -> NDArray[Any]:
+        """A positive whole number, or zero where there is none."""
+        values = self.read(name)
+        usable = (values >= 1) & (values <= UPPER[name]) & (np.floor(values) == values)
+        self.clean &= usable | np.isnan(values)
+        return np.where(usable, values, 0).astype(dtype)
+
+    def read_measurement(self) -> dict[str, NDArray[Any]]:
         """Counters come before rates, and rates before a total."""
-        rx, tx = self.read("bps"), np.full(self.size, np.nan)
-        mode = np.full(self.size, Mode.RATE, np.uint8)
+        rx, tx, given = self.read("bps"), np.full(1, np.nan), np.zeros(1, bool)
         for unit in ("bps", "bytes"):
-            if f"rx_{unit}" in self.table.column_names:
-                pair = self.read(f"rx_{unit}"), self.read(f"tx_{unit}")
-                given = ~np.isnan(pair[0] + pair[1])
+            pair = self.read(f"rx_{unit}"), self.read(f"tx_{unit}")
+            given = ~(np.isnan(pair[0]) | np.isnan(pair[1]))
+            if given.any():
                 rx, tx = pair if given.all() else (np.where(given, pair[0], rx), np.where(given, pair[1], tx))
-                mode[given] = Mode.COUNTER if unit == "bytes" else Mode.RATE
         self.clean &= ~np.isnan(rx)
-        if "counter_bits" in self.table.column_names:
-            bits = self.read("counter_bits")
-            declared = (bits == Mode.COUNTER_32) | (bits == Mode.COUNTER_64)
-            self.clean &= declared | np.isnan(bits)
-            declared &= mode == Mode.COUNTER
-            mode[declared] = bits[declared]
-        return rx, tx, mode
+        bits = self.read_code("counter_bits", np.int16)
+        self.clean &= (bits == 0) | (bits == Mode.COUNTER_32) | (bits == Mode.COUNTER_64)
+        mode = (given * np.maximum(bits, Mode.COUNTER)).astype(np.uint8)
+        columns = {"rx": rx, "tx": tx, "mode": mode[:1] if (mode == mode[0]).all() else mode}
+        if given.any():
+            columns["rx_rest"], columns["tx_rest"] = map(rests, self.table.select(COUNTERS).columns, (rx, tx))
+        return columns
 
     def batches(self) -> Iterator[Batch]:
         codes, meshes = self.labels["mesh"]
         if len(meshes) == 1:
-            groups: list[Ints | Mask | slice] = [slice(None) if self.clean.all() else self.clean]
+            groups: list[Ints | slice] = [slice(None) if self.clean.all() else np.flatnonzero(self.clean)]
         else:
             rows = np.flatnonzero(self.clean)
             rows = rows[np.argsort(codes[rows], kind="stable")]
             groups = [*np.split(rows, np.searchsorted(codes[rows], np.arange(1, len(meshes))))]
         for mesh, chosen in zip(meshes.to_pylist(), groups, strict=True):
             if len(readings := self.readings[chosen]):
-                yield self.name_ports(mesh or DEFAULT_MESH, readings, self.labels["interface"][0][chosen])
+                yield self.name_ports(mesh or DEFAULT_MESH, readings, chosen)
 
-    def name_ports(self, mesh: str, readings: Readings, interface: Ints) -> Batch:
-        node_ids, interfaces = self.labels["node_id"][1], self.labels["interface"][1]
-        ports = pa.array(readings.port * len(interfaces) + interface).dictionary_encode()
-        readings.port = ports.indices.to_numpy().astype(np.int64)
-        node, interface = np.divmod(ports.dictionary.to_numpy(), len(interfaces))
-        return Batch(mesh, node_ids.take(node).to_pylist(), interfaces.take(interface).to_pylist(), readings)
+    def name_ports(self, mesh: str, readings: Readings, rows: Ints | slice) -> Batch:
+        """Number each distinct router, interface and peer."""
+        labels = [(select(self.labels[name][0], rows), self.labels[name][1]) for name in LABELS[1:]]
+        port = labels[0][0]
+        for codes, texts in labels[1:]:
+            if len(texts) > 1 or port is labels[0][0]:
+                port = pa.array(port * len(texts) + codes).dictionary_encode().indices.to_numpy().astype(int)
+        example = np.empty(port.max() + 1, np.int64)
+        example[port] = np.arange(len(port))
+        readings.port = port
+        node_ids, interfaces, peers = (texts.take(codes[example]).to_pylist() for codes, texts in labels)
+        return Batch(mesh, node_ids, interfaces, readings, peers=peers)

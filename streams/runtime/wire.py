@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from schemas.columns import compact
 from schemas.inputs import RECORDS, Kind, Traffic
 from streams.batch import Batch, Readings
 from streams.errors import MeshcastError
@@ -34,18 +35,28 @@ class Envelope(msgspec.Struct):
     interfaces: list[str]
     columns: dict[str, memoryview]
     updates: list[tuple[int, Kind, dict[str, Any]]]
+    peers: list[str] = []
 
 
 def pack(batch: Batch, source: Source, behind: bool) -> Iterator[bytes]:
     if len(batch.readings) <= ROWS_PER_MESSAGE:
         columns = {
-            name: np.ascontiguousarray(a, DTYPES[name]).data for name, a in batch.readings.arrays().items()
+            name: compact(a).astype(DTYPES[name], copy=False).data
+            for name, a in batch.readings.arrays().items()
         }
         updates: list[tuple[int, Kind, dict[str, Any]]] = [
             (at, one.kind, one.model_dump(by_alias=True, exclude_none=True)) for at, one in batch.updates
         ]
         envelope = Envelope(
-            FORMAT, source, behind, batch.mesh, batch.node_ids, batch.interfaces, columns, updates
+            FORMAT,
+            source,
+            behind,
+            batch.mesh,
+            batch.node_ids,
+            batch.interfaces,
+            columns,
+            updates,
+            batch.peers,
         )
         value = msgspec.msgpack.encode(envelope)
         if len(value) <= MAX_VALUE_BYTES or max(len(batch.readings), len(updates)) <= 1:
@@ -65,8 +76,8 @@ def halves(batch: Batch) -> Iterator[Batch]:
         used = np.zeros(len(batch.node_ids), bool)
         used[readings.port] = True
         ports = np.flatnonzero(used).tolist()
-        node_ids, interfaces = (
-            [names[port] for port in ports] for names in (batch.node_ids, batch.interfaces)
+        node_ids, interfaces, peers = (
+            [names[port] for port in ports] for names in (batch.node_ids, batch.interfaces, batch.peers)
         )
         yield Batch(
             batch.mesh,
@@ -74,6 +85,7 @@ def halves(batch: Batch) -> Iterator[Batch]:
             interfaces,
             replace(readings, port=(np.cumsum(used) - 1)[readings.port]),
             some,
+            peers=peers,
         )
 
 
@@ -87,13 +99,12 @@ def unpack(value: bytes) -> tuple[Batch, Source, bool]:
         raise MeshcastError(
             f"Another worker writes batches in format {envelope.format}: upgrade this one too."
         )
-    readings = Readings(
-        **{name: np.frombuffer(envelope.columns[name], dtype) for name, dtype in DTYPES.items()}
-    )
+    columns = {name: np.frombuffer(column, DTYPES[name]) for name, column in envelope.columns.items()}
+    readings = Readings.of(len(columns["port"]), **columns)
     records = ((at, RECORDS[kind].model_validate(fields)) for at, kind, fields in envelope.updates)
     updates = [(at, record) for at, record in records if not isinstance(record, Traffic)]
     return (
-        Batch(envelope.mesh, envelope.node_ids, envelope.interfaces, readings, updates),
+        Batch(envelope.mesh, envelope.node_ids, envelope.interfaces, readings, updates, peers=envelope.peers),
         envelope.source,
         envelope.behind,
     )

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from schemas.inputs import RECORDS, TOPICS, Traffic
 from schemas.limits import MAX_MESSAGE_BYTES, MAX_MESSAGE_RECORDS
 from streams.ingest.decoder import CHUNK_ROWS, Intake
+from streams.ingest.polling.encode import traffic_slices
 from streams.ingest.traffic import Row, tabulate
 from streams.rounds.mesh import Mesh
 from streams.runtime.wire import Source, pack, unpack
@@ -43,7 +44,10 @@ def test_every_spelling_of_a_time_is_read(timestamp):
 
 def test_every_field_of_the_record_becomes_a_column():
     names = [field.alias or name for name, field in Traffic.model_fields.items()]
-    record = {name: name if name in ("mesh", "node_id", "interface") else at for at, name in enumerate(names)}
+    record = {
+        name: name if name in ("mesh", "node_id", "interface", "peer") else at
+        for at, name in enumerate(names)
+    }
     assert tabulate([Row(**record)]).to_pylist() == [record]
 
 
@@ -142,6 +146,20 @@ def test_a_table_of_text_gives_what_its_records_give():
     )
     assert intake.batches()[0].readings.rx.tolist() == [1, 1000]
     assert [refusal.position for refusal in intake.refusals] == [1]
+
+
+@pytest.mark.parametrize("spell", [int, str])
+def test_a_reading_keeps_its_peer_codes_and_exact_count_through_the_wire_and_publishing(spell):
+    counts = [7, 2**53 + 1, 2**63 + 301, 2**64 - 1]
+    labels = {"interface": "wlan0", "peer": "b", "if_type": 71, "if_index": 9}
+    records = [{**GOOD, **labels, "timestamp": T0 + at, "rx_bytes": spell(n)} for at, n in enumerate(counts)]
+    records[1]["uptime_s"] = "unusable"
+    (value,) = pack(take(GOOD, *records).taken[0], Source("mesh.traffic", 0), behind=False)
+    ((message,),) = traffic_slices(unpack(value)[0])
+    whole, *lines = map(json.loads, message.value.splitlines())
+    assert whole == {**GOOD, "timestamp": T0 * 1000}
+    assert [line["rx_bytes"] for line in lines] == counts
+    assert all(labels.items() <= line.items() for line in lines)
 
 
 def test_a_large_batch_travels_in_small_messages():

@@ -45,8 +45,11 @@ def traffic_slices(batch: Batch) -> Iterator[list[Message]]:
     if not len(readings):
         return
     mesh = {} if batch.mesh == DEFAULT_MESH else {"mesh": batch.mesh}
-    ports = zip(batch.node_ids, batch.interfaces, strict=True)
-    labels = (mesh | {"node_id": node_id} | ({"interface": name} if name else {}) for node_id, name in ports)
+    ports = zip(batch.node_ids, batch.interfaces, batch.peers, strict=True)
+    fields = ("node_id", "interface", "peer")
+    labels = (
+        mesh | {field: name for field, name in zip(fields, port, strict=True) if name} for port in ports
+    )
     openings = pa.array([orjson.dumps(label)[:-1] + b',"timestamp":' for label in labels], pa.string())
     routers = pa.array(batch.node_ids).dictionary_encode().indices.to_numpy()
     by_time = np.argsort(readings.time_ms, kind="stable")
@@ -82,10 +85,18 @@ def lines_of(readings: Readings, openings: pa.Array) -> pa.Array:
         "tx_bytes": (readings.tx, ~is_rate),
         "uptime_s": (readings.uptime_s, ~np.isnan(readings.uptime_s)),
         "counter_bits": (readings.mode, readings.mode >= Mode.COUNTER_32),
+        "if_type": (readings.if_type, readings.if_type > 0),
+        "if_index": (readings.if_index, readings.if_index > 0),
     }
     pieces = [openings.take(readings.port), pa.array(readings.time_ms).cast(pa.string())]
     for name, (values, given) in columns.items():
         if given.any():
-            texts = pa.array(values, mask=~given).cast(pa.string())
+            texts = pa.array(np.ascontiguousarray(values), mask=~given).cast(pa.string())
+            if name.endswith("_bytes") and (large := given & (values >= 2.0**53)).any():
+                rest = readings.rx_rest if name == "rx_bytes" else readings.tx_rest
+                exact = pc.add(
+                    *(pa.array(part[large] * 1.0).cast(pa.decimal128(21)) for part in (values, rest))
+                )
+                texts = pc.replace_with_mask(texts, pa.array(large), exact.cast(pa.string()))
             pieces.append(pc.binary_join_element_wise(f',"{name}":', texts, ""))
     return pc.binary_join_element_wise(*pieces, "}\n", "", null_handling="skip")
