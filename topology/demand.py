@@ -123,8 +123,12 @@ class Accounts:
             carried, relayed = balance(counted, relay)
             remainder = carried - relayed
             if not block.start:
-                error = median_known((counted.own - remainder) / np.maximum(carried, 1))
-                agrees = (np.abs(error) <= AGREEMENT) & (routes.next_hop >= 0)
+                error = (counted.own - remainder) / carried.clip(1)
+                # Routes that were inferred from the last window need not have held in those before it.
+                is_close = (np.abs(median_known(error)) <= AGREEMENT) | (
+                    np.abs(error[:, 0]) <= AGREEMENT / 10
+                )
+                agrees = is_close & (routes.next_hop >= 0)
             # While a router behind it is silent, only the remainder holds that router's traffic.
             hides_some = relay(((counted.state == MISSING) & is_live[:, None]).astype(np.float32)) > 0
             is_exact = agrees[:, None] & ~np.isnan(counted.own) & ~hides_some

@@ -133,7 +133,7 @@ class Flows:
     @property
     def cut_off(self) -> Names:
         """The routers that are left with no way to a gateway."""
-        return self.links.routers[(self.routes.next_hop == NO_ROUTE) & ~self.has_failed]
+        return self.links.routers[np.flatnonzero((self.routes.next_hop == NO_ROUTE) & ~self.has_failed)]
 
     @cached_property
     def moved(self) -> Mask:
@@ -167,16 +167,15 @@ class Flows:
         return self.is_up & (self.goes_by_meter | (self.witness >= 0))
 
     @cached_property
-    def evidence(self) -> NDArray[np.object_]:
+    def evidence(self) -> Names:
         """[link]: an `Evidence`."""
         sender, ends = self.routes.sender, self.links.ends
         is_guessed = np.where(sender >= 0, self.is_guessed[sender], self.is_guessed[ends].any(axis=0))
         # A guessed router may be sending over a link that a better path would have left idle, or the reverse.
         is_guessed |= (sender >= 0) & (self.routes.behind @ self.is_guessed.astype(np.float32) > 0)[sender]
         is_silent = np.where(sender >= 0, ~self.is_live[sender], ~self.is_idle)
-        evidence = np.select(
-            [is_silent, is_guessed], [Evidence.SILENT, Evidence.PATHS], np.array(Evidence.ROUTES)
-        )
+        evidence = np.full(len(sender), Evidence.ROUTES, object)
+        evidence[is_guessed], evidence[is_silent] = Evidence.PATHS, Evidence.SILENT
         metered = np.array([Evidence.PEER, Evidence.PORT, Evidence.MIRROR])
         evidence[self.survey.meters.link] = metered[self.survey.meters.metering]
         return evidence

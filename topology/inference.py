@@ -36,7 +36,8 @@ def reported_hops(links: Links) -> Ints:
 
 def has_lost_hop(links: Links) -> Mask:
     routers = np.arange(len(links.routers))
-    return (links.next_hop >= 0) & (find_links(links, routers, links.next_hop) == NO_LINK)
+    lost: Mask = (links.next_hop >= 0) & (find_links(links, routers, links.next_hop) == NO_LINK)
+    return lost
 
 
 def estimate_routes(links: Links, survey: PortSurvey, recent: Counted) -> RouteEstimate:
@@ -122,7 +123,7 @@ def fit_hops(links: Links, next_hop: Ints, is_open: Mask, carried: Singles, rela
     may_move = is_open[router] & (carried[peer, 0] > carried[router, 0])
     router, peer = router[may_move], peer[may_move]
     # The newest window counts most, so that a change is followed at once.
-    weights: Floats = 0.25 ** np.arange(carried.shape[1])
+    weights = 0.25 ** np.arange(carried.shape[1])
     for _ in range(MAX_MOVES):
         rest, old, moved = unexplained(next_hop, carried, relayed), next_hop[router], carried[router]
         before = np.nansum(np.abs([rest[old], rest[peer]]), axis=0) @ weights

@@ -21,6 +21,8 @@ from topology.telemetry import NO_PEER, RECENT_LAGS, Rates, Telemetry, mean_know
 BALANCE = 0.05
 # The two ends of a link are polled at different moments, so single windows agree less than their mean.
 MIRROR_MEAN_ERROR, MIRROR_WINDOW_ERROR = 0.03, 0.15
+# Only a port that relays can have over half of its router's total: the same bytes come in and go out on it.
+OVER_HALF = 0.52
 MAX_PORT_PAIRS = 1_024
 IDLE_BPS = 1e4
 
@@ -82,6 +84,8 @@ class PortSurvey:
         self.links, self.counters = links, telemetry.counters
         self.rates = telemetry.rates(RECENT_LAGS, self.counters.series)
         self.bps = mean_known(self.rates.total)
+        total_bps = mean_known(totals.total)
+        self.share = self.bps / total_bps[self.counters.router].clip(1)
         self.is_port = ~np.isnan(self.bps) & (self.counters.peer == NO_PEER)
         self.is_busy = self.is_port & self.counters.counted & (self.bps > 0)
 
@@ -103,12 +107,10 @@ class PortSurvey:
         self.side[mirrored.counter] = Side.MESH
         self.meters = self._best(Meters.join([told, mirrored]))
 
-        total_bps = mean_known(totals.total)
-        is_balanced = median_known(np.abs(totals.net) / np.maximum(totals.total, 1)) <= BALANCE
-        share = self.bps / np.maximum(total_bps[self.counters.router], 1)
+        is_balanced = median_known(np.abs(totals.net) / totals.total.clip(1)) <= BALANCE
         is_physical = self.is_busy & (self.side < Side.OWN)
         passes_on = is_balanced & (self.per_router(is_physical) > 1)
-        self._infer_sides(is_physical, share, passes_on)
+        self._infer_sides(is_physical, passes_on)
 
         # A relay's rx and tx nearly agree too when its client ports are not counted, and halving that would
         # hide load. A collector treats its routers alike, so whole routers count twice only if most agree.
@@ -118,7 +120,7 @@ class PortSurvey:
         self.counts_twice |= is_whole & is_balanced & most_agree
         # A customer's router calls its link into the mesh `wan` too, but has no other port for the mesh.
         is_believed = (stated == Side.UPLINK) | self.has(Side.MESH)[self.counters.router]
-        self.has_uplink = self.per_router((self.side == Side.UPLINK) & (share > 0.25) & is_believed) > 0
+        self.has_uplink = self.per_router((self.side == Side.UPLINK) & (self.share > 0.25) & is_believed) > 0
 
     def per_router(self, values: Singles | Mask) -> Singles:
         """Sum values [counter] over each router's counters."""
@@ -168,6 +170,9 @@ class PortSurvey:
         """Pairs of ports, at a link's two ends, of which each receives what the other sends."""
         is_free = (self.side == Side.MESH) | ((self.side == Side.UNKNOWN) & (self.named != Side.CLIENTS))
         is_free &= self.is_busy & (self.bps > IDLE_BPS)
+        # The shared radios of two relays in a row look alike, but each of them carries two links.
+        has_one_link = np.bincount(self.links.ends.ravel(), minlength=len(self.links.routers)) == 1
+        is_free &= (self.share <= OVER_HALF) | has_one_link[self.counters.router]
         is_free[told.counter] = False
         link, a, b = self._port_pairs(np.flatnonzero(is_free), told.link)
         total, net = self.rates.total, self.rates.net
@@ -205,15 +210,14 @@ class PortSurvey:
         best = meters[np.repeat(starts, np.diff(starts, append=len(meters)))]
         return meters[(meters.end == best.end) & (meters.metering == best.metering)]
 
-    def _infer_sides(self, is_physical: Mask, share: Singles, passes_on: Mask) -> None:
+    def _infer_sides(self, is_physical: Mask, passes_on: Mask) -> None:
         """Place the other ports of routers that count every byte twice, where their shares tell."""
-        router = self.counters.router
+        router, share = self.counters.router, self.share
 
         def place(ports: Mask, side: Ints | Side) -> None:
             self.side = np.where(ports & is_physical & (self.side == Side.UNKNOWN), side, self.side)
 
-        # Only a port that relays can carry over half, by taking bytes in and sending the same bytes out.
-        place(passes_on[router] & (share > 0.52) & (self.named != Side.CLIENTS), Side.MESH)
+        place(passes_on[router] & (share > OVER_HALF) & (self.named != Side.CLIENTS), Side.MESH)
         place(is_physical, self.named)
         # A leaf's two ports look alike, so it goes by what ports of the same name are on other routers.
         votes = np.bincount(self.name, (self.side == Side.MESH) - (self.side > Side.MESH) * 10.0)[self.name]

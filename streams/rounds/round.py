@@ -139,7 +139,8 @@ class Round:
         everyone = np.arange(len(graph))
         return LinkForecasts(
             everyone,
-            *graph.routers[graph.ends],
+            graph.routers[graph.ends[0]],
+            graph.routers[graph.ends[1]],
             significant(loads, LINK_DIGITS),
             flows.evidence,
             np.array([each.basis for each in flows.evidence], object),
