@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from meshcast.learning.dataset import Dataset
-from meshcast.learning.origins import pick_origins, read_origins
+from meshcast.learning.origins import choose_origins
 from meshcast.learning.spans import newest
 from meshcast.simulator.mesh import build_mesh
 from meshcast.simulator.traffic import SimulatedTraffic, simulate
@@ -17,7 +17,6 @@ from models.context import HORIZON_STEPS
 from models.forecaster import load_forecaster
 from models.metrics import router_sums, scores
 from models.panel import Panel
-from streams.ingest.inputs import read_inputs
 from topology.adjacency import normalised_adjacency
 
 SEED, WINDOW_S, DAY = 7, 300, 288
@@ -71,9 +70,9 @@ def compare_simulated() -> None:
 
 
 def compare_real(folder: Path) -> None:
-    panel = Dataset.of(read_inputs([folder]), None, lambda refusals: None).panel()
+    panel = Dataset.read([folder]).panel()
     listed = folder / "origins.csv"
-    origins_s = read_origins(listed, panel) if listed.exists() else pick_origins(panel)
+    origins_s = choose_origins(listed if listed.exists() else None, panel)
     compare(
         folder.name, ((panel, (origin_s - panel.start_s) // panel.window_s, True) for origin_s in origins_s)
     )

@@ -4,7 +4,7 @@ import argparse
 import time
 
 from meshcast.cli.collect import seconds
-from meshcast.cli.inputs import add_source_arguments, concerns, options_of
+from meshcast.cli.inputs import add_source_arguments, options_of
 from meshcast.cli.progress import progress, warn
 from meshcast.cli.publish import add_stdout_argument
 from streams.errors import MeshcastError
@@ -42,6 +42,7 @@ def span_s(args: argparse.Namespace) -> tuple[int, int]:
 def run(args: argparse.Namespace) -> None:
     import asyncio
 
+    from meshcast.inputs import concerns
     from streams.ingest.collectors.prometheus_range import RECEIVED
     from streams.ingest.polling.backfill import Backfill
     from streams.ingest.polling.fetch import Endpoint, open_session

@@ -1,69 +1,43 @@
-"""`meshcast backtest`: forecasts at past origins, written to a file and scored."""
-
-from __future__ import annotations
+"""`meshcast backtest`: forecasts at past origins, written to files and scored."""
 
 import argparse
-from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from meshcast.cli.learning_options import add_dataset_arguments, load_dataset, prepare_output
+from meshcast.cli.inputs import add_horizon_argument, add_input_arguments, add_model_argument, reading
+from meshcast.cli.output import table_file
 from meshcast.cli.progress import progress, warn
-
-if TYPE_CHECKING:
-    from models.metrics import Scores
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_dataset_arguments(parser)
+    add_input_arguments(parser, mesh_means="which mesh to test, if the input holds several")
+    add_horizon_argument(parser)
     parser.add_argument(
         "--origins", type=Path, metavar="CSV", help="a column named origin (picked from the newest fifth)"
     )
-    parser.add_argument("--out", type=Path, metavar="PARQUET", help="write the forecasts here")
-    parser.add_argument(
-        "--model", type=Path, metavar="M", help="a model file (MESHCAST_MODEL, or the bundled one)"
-    )
+    parser.add_argument("--out", type=Path, metavar="PARQUET", help="write the routers' forecasts here")
+    parser.add_argument("--links-out", type=Path, metavar="PARQUET", help="write the links' forecasts here")
+    add_model_argument(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    import numpy as np
-    import pyarrow as pa
+    options = reading(args)
 
-    from meshcast.learning.backtest import as_table, backtest, parquet_writer
-    from meshcast.learning.origins import pick_origins, read_origins
-    from models.forecaster import load_forecaster
-    from models.metrics import scores
-    from models.naive import LastValue, SameTimeYesterday
-    from streams.settings import Settings
-
-    settings = Settings.from_environment()
-    model = load_forecaster(args.model or settings.model, settings.device)
-    dataset = load_dataset(args)
-    panel = dataset.panel()
-    origins_s = read_origins(args.origins, panel) if args.origins else pick_origins(panel)
-    if args.out:
-        prepare_output(args.out)
-    forecasters, node_ids = [model, LastValue(), SameTimeYesterday()], pa.array(panel.node_ids, pa.string())
-    sums = {each.name: np.zeros(()) for each in forecasters}
-    with parquet_writer(args.out) if args.out else nullcontext() as writer, progress("Backtest") as show:
-        for done, result in enumerate(backtest(dataset.mesh, panel, origins_s, forecasters), 1):
-            if writer:
-                writer.write_table(as_table(result.origin_s, node_ids, result.forecasts[model.name]))
-            sums = {name: total + result.sums(name) for name, total in sums.items()}
-            show(done / len(origins_s))
-    _print_scores({name: scores(total) for name, total in sums.items()}, origins_s)
-    if args.out:
-        warn(f"Wrote the forecasts to {args.out}.")
-
-
-def _print_scores(scores: dict[str, Scores], origins_s: list[int]) -> None:
+    from meshcast.api import backtester
     from meshcast.learning.tables import scores_table
     from schemas.times import iso
 
-    targets = next(iter(scores.values())).targets
-    print(
-        f"{len(origins_s):,} origins from {iso(origins_s[0])} to {iso(origins_s[-1])}; {targets:,} targets.\n"
-    )
-    print(scores_table(scores))
-    print("\nPinball and MAE are ratios to the last value's error, per router; lower is better.")
+    with table_file(args.out) as add_routers, table_file(args.links_out) as add_links:
+        tester = backtester(args.inputs, args.origins, args.horizon, args.model, **options)
+        origins_s = tester.origins_s
+        with progress("Backtest") as show:
+            for done, (routers, links) in enumerate(tester.run(), 1):
+                add_routers(routers)
+                add_links(links)
+                show(done / len(origins_s))
+    scores = tester.scores()
+    span, targets = f"from {iso(origins_s[0])} to {iso(origins_s[-1])}", next(iter(scores.values())).targets
+    print(f"{len(origins_s):,} origins {span}; {targets:,} targets.\n\n{scores_table(scores)}\n")
+    print("Pinball and MAE are ratios to the last value's error, per router; lower is better.")
     print("Honest quantiles cover 80% of targets from p10 to p90, and 1% lie above p99.")
+    for path in filter(None, (args.out, args.links_out)):
+        warn(f"Wrote the forecasts to {path}.")

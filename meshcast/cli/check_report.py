@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from meshcast.cli.inputs import plural, some
+from meshcast.inputs import plural, some
 from schemas.columns import run_starts
 from schemas.outputs import CapacitySource
 from schemas.times import iso

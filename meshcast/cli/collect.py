@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from meshcast.cli.inputs import add_source_arguments, concerns, options_of, plural
+from meshcast.cli.inputs import add_source_arguments, options_of
 from meshcast.cli.progress import warn
 from meshcast.cli.publish import add_stdout_argument
 from streams.errors import MeshcastError
@@ -40,6 +40,7 @@ def run(args: argparse.Namespace) -> None:
     import signal
     from contextlib import suppress
 
+    from meshcast.inputs import concerns, plural
     from streams.ingest.polling.fetch import Endpoint
     from streams.ingest.polling.poller import Poller
     from streams.ingest.roster import Roster

@@ -2,8 +2,8 @@
 
 import argparse
 
-from meshcast.cli.inputs import add_input_arguments
-from meshcast.cli.offline import read_job, warn_of, write
+from meshcast.cli.inputs import add_input_arguments, reading
+from meshcast.cli.output import write
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -14,11 +14,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     import orjson
 
-    from streams.rounds.replay import load
+    from meshcast.inputs import read_graphs
     from topology.netjson import whole_graph
 
-    job = read_job(args)
-    for mesh in load(job.batches, job.window_s, refused=warn_of).values():
-        mesh.tidy(mesh.front(), now_ms=0)
+    for mesh in read_graphs(args.inputs, **reading(args)):
         graph = whole_graph(mesh.name, mesh.graph, mesh.traffic.roster.routers.numbers)
         write(orjson.dumps(graph, option=orjson.OPT_APPEND_NEWLINE))

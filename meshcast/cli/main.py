@@ -7,11 +7,13 @@ so that `--help` answers at once.
 import argparse
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
+from meshcast.cli.progress import warn
 from models.errors import ModelError
-from streams.errors import MeshcastError
+from streams.errors import MeshcastError, MeshcastWarning
 
 COMMANDS = {
     "demo": "Forecast a simulated mesh, with nothing else to install",
@@ -24,10 +26,10 @@ COMMANDS = {
     "check": "Say what an input holds, and what was repaired, refused or is missing",
     "windows": "Print the traffic windows of an input",
     "graph": "Print the capacity graph of an input",
-    "forecast": "Print a forecast for each router of an input",
+    "forecast": "Forecast each router or link of an input, as it is or after a failure",
     "export": "Write a data set from the windows and topology topics",
     "train": "Fine-tune the bundled model, or train another from scratch",
-    "backtest": "Forecast past origins of a data set, and score the result",
+    "backtest": "Forecast past origins of an input, and score the result",
     "evaluate": "Reproduce the paper's comparison and ablations",
 }
 
@@ -47,14 +49,16 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 def main(argv: Sequence[str] | None = None) -> int:
     args = parse(sys.argv[1:] if argv is None else argv)
     try:
-        status: int | None = args.run(args)
+        with warnings.catch_warnings(action="always", category=MeshcastWarning):
+            warnings.showwarning = lambda message, *place: warn(str(message))
+            status: int | None = args.run(args)
         sys.stdout.flush()
     except BrokenPipeError:
         # The reader, such as `head`, has had enough; without this Python complains again on exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except (MeshcastError, ModelError, OSError) as error:
-        print(f"meshcast: {error}", file=sys.stderr)
+        warn(str(error))
         return 1
     except KeyboardInterrupt:
         return 130

@@ -2,7 +2,7 @@
 
 import argparse
 
-from meshcast.cli.inputs import add_input_arguments, read_arguments
+from meshcast.cli.inputs import add_input_arguments, reading
 from meshcast.cli.progress import progress, warn
 
 
@@ -20,10 +20,11 @@ def add_stdout_argument(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     import asyncio
 
+    from meshcast.inputs import Recording
     from streams.runtime.kafka.sink import open_sink
     from streams.settings import Settings
 
-    settings, inputs = Settings.from_environment(), read_arguments(args)
+    settings, inputs = Settings.from_environment(), Recording.read(args.inputs, **reading(args)).inputs
     if inputs.window_s not in (None, settings.window_s) and not args.stdout:
         warn(
             f"The data set's step is {inputs.window_s} s, but windows are {settings.window_s} s long:"

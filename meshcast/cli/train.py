@@ -11,7 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from meshcast.cli.learning_options import add_dataset_arguments, load_dataset, positive, prepare_output, seed
+from meshcast.cli.learning_options import add_dataset_arguments, load_dataset, positive, seed
+from meshcast.cli.output import prepare_output
 from meshcast.cli.progress import progress, warn
 from models.registry import ARCHITECTURES, DEFAULT_ARCH, network_class
 from schemas.times import iso, to_ms

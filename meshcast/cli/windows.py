@@ -2,9 +2,8 @@
 
 import argparse
 
-from meshcast.cli.inputs import add_input_arguments
-from meshcast.cli.offline import NO_WINDOWS, read_job, warn_of, write
-from meshcast.cli.progress import warn
+from meshcast.cli.inputs import add_input_arguments, reading
+from meshcast.cli.output import write
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -12,14 +11,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from streams.rounds.replay import load
+    from meshcast.inputs import Recording
     from streams.rounds.window_lines import window_lines
 
-    job, printed = read_job(args), 0
-    for mesh in load(job.batches, job.window_s, job.settings.interfaces, warn_of).values():
-        windows = mesh.traffic.whole()
-        printed += len(windows)
+    for mesh, windows in Recording.read(args.inputs, **reading(args)).windows():
         for lines, _ in window_lines(mesh, windows, revision=0):
             write(lines)
-    if not printed:
-        warn(NO_WINDOWS)

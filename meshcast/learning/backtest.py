@@ -1,95 +1,88 @@
-"""Forecasts at past origins, from the very input that the worker's model would have had."""
+"""Forecasts at past origins, from the very input that the worker would have had.
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
-from typing import NamedTuple
+The whole history is loaded once, since a round reads nothing of it from its origin on. The link table keeps
+only the present, so it is started afresh and given its records as the origins pass them.
+"""
+
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
-from numpy.typing import NDArray
 
-from meshcast.learning.spans import Rows, newest
-from models.context import HORIZON_STEPS, QUANTILES, Forecaster
-from models.metrics import Floats, router_sums
-from models.naive import PRIOR_FACTORS
-from models.panel import Panel
-from streams.rounds.mesh import Mesh
+from meshcast.learning.dataset import Dataset
+from meshcast.learning.origins import Origins, choose_origins
+from meshcast.learning.spans import newest
+from meshcast.results import StepRows
+from models.context import DAY, QUANTILES, Forecaster, Horizon
+from models.metrics import Floats, Scores, router_sums, scores
+from models.naive import PRIOR_FACTORS, LastValue, SameTimeYesterday
+from schemas.columns import Mask
+from streams.rounds.replay import links_as_of
+from streams.rounds.round import Round, forecast_round
 
-SCHEMA = pa.schema(
-    [
-        ("origin", pa.timestamp("ms", "UTC")),
-        ("node_id", pa.string()),
-        ("step", pa.int32()),
-        *((name, pa.float32()) for name in QUANTILES),
-        ("held", pa.bool_()),
-    ],
-    {"meshcast.backtest": "1"},
-)
+VERSION = {"meshcast.backtest": "1"}
+BASELINES: tuple[Forecaster, ...] = (LastValue(), SameTimeYesterday())
 
 
-class Forecast(NamedTuple):
-    """Total traffic [time, node, quantile], over all of a panel's routers; NaN for those not yet seen.
+class Backtester:
+    def __init__(self, dataset: Dataset, origins: Origins, model: Forecaster, horizon: Horizon) -> None:
+        self.dataset, self.model, self.horizon = dataset, model, horizon
+        self.panel = dataset.panel().peaks() if horizon == DAY else dataset.panel()
+        """Gives the targets, the last values and the baselines' input. The model never sees it."""
+        self.node_ids = np.array(self.panel.node_ids, object)
+        self.origins_s = choose_origins(origins, self.panel)
+        self._sums: dict[str, Floats] = {each.name: np.zeros(()) for each in (model, *BASELINES)}
 
-    `held` [node] marks those silent for longer than the forecaster looks back. They get their last value.
-    """
+    def run(self) -> Iterator[tuple[pa.Table, pa.Table]]:
+        """Yield each origin's rows for routers and for links, and add its errors to the scores."""
+        panel, mesh = self.panel, self.dataset.mesh
+        last, seen = np.full(len(self.node_ids), np.nan, np.float32), 0
+        for origin_s in links_as_of(mesh, self.dataset.batch, self.origins_s):
+            row = (origin_s - panel.start_s) // panel.window_s
+            last, seen = newest(np.concatenate([last[None], self._measured(np.arange(seen, row))])), row
+            actual = self._measured(row + np.arange(self.horizon.steps))
+            round = forecast_round(mesh, origin_s, self.model, self.horizon)
+            total = np.full((*actual.shape, len(QUANTILES)), np.nan, np.float32)
+            columns = np.searchsorted(self.node_ids, round.routers.node_id)
+            total[:, columns] = round.routers.quantiles[:, 0].transpose(2, 0, 1)
+            forecasts = {each.name: each.forecast(panel.context(row))[:, :, 0] for each in BASELINES}
+            held = ~np.isfinite(total).all(axis=(0, 2))
+            for name, each in (forecasts | {self.model.name: total}).items():
+                hold_last(each, last)
+                self._sums[name] = self._sums[name] + router_sums(each, actual, last)
+            alert = np.zeros(len(round.links), bool)
+            yield self._router_rows(round, total, held), link_rows(round, alert)
 
-    quantiles: Floats
-    held: NDArray[np.bool_]
+    def scores(self) -> dict[str, Scores]:
+        """Of the model and then of each baseline, over the origins that have been run."""
+        return {name: scores(sums) for name, sums in self._sums.items()}
 
+    def _measured(self, rows: np.ndarray) -> Floats:
+        values, observed = self.panel.rows(rows)
+        return np.where(observed, values[..., 0], np.nan)
 
-class Round(NamedTuple):
-    """`actual` is [time, node] and `last` [node], as `router_sums` takes them."""
-
-    origin_s: int
-    forecasts: dict[str, Forecast]
-    actual: Floats
-    last: Floats
-
-    def sums(self, name: str) -> Floats:
-        return router_sums(self.forecasts[name].quantiles, self.actual, self.last)
-
-
-def backtest(
-    mesh: Mesh, panel: Panel, origins_s: Sequence[int], forecasters: Sequence[Forecaster]
-) -> Iterator[Round]:
-    """`origins_s` rise. `panel` is the whole of `mesh`, and gives only targets and last values."""
-    columns = {node_id: column for column, node_id in enumerate(panel.node_ids)}
-    last, seen = np.full(len(columns), np.nan, np.float32), 0
-    for origin_s in origins_s:
-        row = (origin_s - panel.start_s) // panel.window_s
-        last, seen = newest(np.concatenate([last[None], panel.values[seen:row, :, 0]])), row
-        context = mesh.context(origin_s)
-        present = np.array([columns[node_id] for node_id in context.node_ids], np.int64)
-        forecasts = {
-            each.name: _complete(each.forecast(context)[:, :, 0], present, last) for each in forecasters
-        }
-        yield Round(origin_s, forecasts, panel.rows(row + np.arange(HORIZON_STEPS))[0][..., 0], last)
-
-
-def _complete(total: Floats, present: Rows, last: Floats) -> Forecast:
-    quantiles = np.full((HORIZON_STEPS, len(last), len(QUANTILES)), np.nan, np.float32)
-    quantiles[:, present] = total
-    held = ~np.isfinite(quantiles.sum((0, 2), np.float64))
-    quantiles[:, held] = last[held, None] * PRIOR_FACTORS
-    return Forecast(quantiles, held)
-
-
-def as_table(origin_s: int, node_ids: pa.Array, forecast: Forecast) -> pa.Table:
-    """A row for each step of each router that was seen before the origin."""
-    nodes, steps = np.nonzero(np.isfinite(forecast.quantiles[..., 0].T))
-    columns = [np.full(len(nodes), origin_s * 1000), node_ids.take(nodes), steps + 1]
-    return pa.table([*columns, *forecast.quantiles[steps, nodes].T, forecast.held[nodes]], schema=SCHEMA)
+    def _router_rows(self, round: Round, total: Floats, held: Mask) -> pa.Table:
+        """Each router that was seen before the origin, from `total` [step, router, quantile]."""
+        seen = np.isfinite(total[0, :, 0])
+        rows = StepRows(round, int(seen.sum()))
+        columns = {"origin": rows.origin, "node_id": rows.text(self.node_ids[seen]), "step": rows.step}
+        columns |= rows.quantiles(total[:, seen].transpose(1, 2, 0))
+        return pa.table(columns | {"held": rows.numbers(held[seen]), "time": rows.time}, metadata=VERSION)
 
 
-@contextmanager
-def parquet_writer(path: Path) -> Iterator[pq.ParquetWriter]:
-    """The file appears only once it is whole."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with pq.ParquetWriter(partial, SCHEMA) as writer:
-            yield writer
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+def hold_last(total: Floats, last: Floats) -> None:
+    """Give the routers that have no forecast in `total` [step, router, quantile] their last value."""
+    missing = ~np.isfinite(total).all(axis=(0, 2))
+    total[:, missing] = last[missing, None] * PRIOR_FACTORS
+
+
+def link_rows(round: Round, alert: Mask) -> pa.Table:
+    links, rows = round.links, StepRows(round, len(round.links))
+    return pa.table(
+        {"origin": rows.origin, "source": rows.text(links.source), "target": rows.text(links.target)}
+        | {"step": rows.step}
+        | rows.quantiles(links.quantiles[:, 0])
+        | {"overload_chance": rows.numbers(links.overload_chance), "alert": rows.numbers(alert)}
+        | {"basis": rows.text(links.basis), "time": rows.time},
+        metadata=VERSION,
+    )

@@ -1,20 +1,18 @@
 """A data set, run through the same core as the worker's input."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
+from meshcast.inputs import Input, Recording
 from models.metrics import Floats
 from models.panel import Panel
 from schemas.times import iso
-from streams.batch import Refusal
+from streams.batch import Batch, Readings
 from streams.errors import MeshcastError
-from streams.ingest.inputs import Inputs
 from streams.rounds.mesh import Mesh
-from streams.rounds.replay import replay
-from streams.settings import Settings
 
 # Thirteen bytes each.
 MAX_PANEL_WINDOWS = 1_000_000_000
@@ -23,34 +21,36 @@ MAX_PANEL_WINDOWS = 1_000_000_000
 @dataclass(frozen=True)
 class Dataset:
     mesh: Mesh
-    window_s: int
+    batch: Batch
+    """The mesh's records without their traffic, from which a backtest makes the links of each origin."""
     first_s: int
     end_s: int
 
     @classmethod
-    def of(cls, inputs: Inputs, name: str | None, refused: Callable[[list[Refusal]], None]) -> Self:
-        settings = Settings.from_environment()
-        window_s = inputs.window_s or settings.window_s
-        meshes = replay(inputs.batches, window_s, settings.interfaces, refused=refused)
-        spans = {key: span for key, mesh in meshes.items() if (span := mesh.span_s())}
+    def read(cls, inputs: Sequence[Input], mesh: str | None = None, **options: Any) -> Self:
+        """`mesh` chooses one of several."""
+        recording = Recording.read(inputs, **options)
+        meshes = recording.meshes()
+        spans = {name: span for name, each in meshes.items() if (span := each.span_s())}
         if not spans:
             raise MeshcastError("The data set holds no usable traffic; `meshcast check` on it says why.")
-        if name is None and len(spans) == 1:
-            (name,) = spans
-        if name is None or name not in spans:
+        if mesh is None and len(spans) == 1:
+            (mesh,) = spans
+        if mesh is None or mesh not in spans:
             raise MeshcastError(f"Choose one of the data set's meshes with --mesh: {sorted(spans)[:10]}.")
-        # Nobody is forgotten: whether a long silence ends is known only from data after the origin.
-        mesh, (first_s, end_s) = meshes[name], spans[name]
-        mesh.traffic.history_ms = 1000 * (end_s - first_s)
-        return cls(mesh, window_s, first_s, end_s)
+        (batch,) = (each for each in recording.inputs.batches if each.mesh == mesh)
+        return cls(meshes[mesh], replace(batch, readings=Readings.empty()), *spans[mesh])
 
     def panel(self, until_s: int | None = None) -> Panel:
         """Every window that ends by `until_s`, with interpolated ones as gaps."""
         first_s, end_s = self.first_s, self.end_s
-        end_s = end_s if until_s is None else min(end_s, until_s - until_s % self.window_s)
+        end_s = end_s if until_s is None else min(end_s, until_s - until_s % self.mesh.window_s)
         if end_s <= first_s:
             raise MeshcastError(f"The data set starts at {iso(first_s)}; give --until a later time.")
-        context, rows = self.mesh.context(end_s), (end_s - first_s) // self.window_s
+        rows, traffic = (end_s - first_s) // self.mesh.window_s, self.mesh.traffic
+        # A panel forgets nobody and nothing, unlike a round.
+        kept_ms, traffic.history_ms = traffic.history_ms, 1000 * (self.end_s - first_s)
+        context, traffic.history_ms = self.mesh.context(end_s), kept_ms
         if rows * len(context.node_ids) > MAX_PANEL_WINDOWS:
             raise MeshcastError(
                 f"{len(context.node_ids):,} routers from {iso(first_s)} to {iso(end_s)} make over "
@@ -60,7 +60,7 @@ class Dataset:
         # A gap was interpolated from its far end, which may lie beyond an origin cut from this panel.
         values[~observed] = np.nan
         return Panel(
-            context.node_ids, first_s, self.window_s, values, observed, context.edges, context.weights
+            context.node_ids, first_s, self.mesh.window_s, values, observed, context.edges, context.weights
         )
 
     def degrees(self, node_ids: Sequence[str]) -> Floats:

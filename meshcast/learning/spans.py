@@ -16,12 +16,12 @@ Rows = NDArray[np.int64]
 FORECAST_SERIES = 2048
 
 
-def usable_origins(measured: NDArray[np.bool_], first: int, end: int) -> Rows:
+def usable_origins(measured: NDArray[np.bool_], first: int, end: int, steps: int = HORIZON_STEPS) -> Rows:
     """Origins whose targets lie in rows `first` to `end`, with something measured on both sides of them."""
-    origins = np.arange(max(first, 1), end - HORIZON_STEPS + 1)
+    origins = np.arange(max(first, 1), end - steps + 1)
     before = np.concatenate([[0], np.cumsum(measured.any(1))])
     history = before[origins] - before[np.maximum(origins - RECENT_STEPS, 0)]
-    return origins.compress((history > 0) & (before[origins + HORIZON_STEPS] > before[origins]))
+    return origins.compress((history > 0) & (before[origins + steps] > before[origins]))
 
 
 def thin(origins: Rows, count: int) -> Rows:

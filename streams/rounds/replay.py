@@ -1,12 +1,14 @@
 """Runs the core over files, for the commands that need no broker."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from streams.batch import Batch, Mode, Refusal
 from streams.rounds.mesh import Mesh
+from topology.graph import Graph
+from topology.table import LinkTable
 
 
 def load(
@@ -49,3 +51,16 @@ def known_at(batch: Batch, origin_ms: int, window_ms: int) -> Batch:
     known = (readings.time_ms < origin_ms) | (closing & (readings.time_ms == last_ms[readings.port]))
     updates = [(position, update) for position, update in batch.updates if update.time_ms <= origin_ms]
     return replace(batch, readings=readings[known], updates=updates)
+
+
+def links_as_of(mesh: Mesh, batch: Batch, origins_s: Iterable[int]) -> Iterator[int]:
+    """Yield each of these rising origins, with the mesh's links and routes set to what was known by then."""
+    mesh.graph = Graph()
+    mesh.links, waiting = (
+        LinkTable(mesh.graph),
+        sorted((each for _, each in batch.updates), key=lambda each: -each.time_ms),
+    )
+    for origin_s in origins_s:
+        while waiting and waiting[-1].time_ms <= origin_s * 1000:
+            mesh.graph.apply(waiting.pop())
+        yield origin_s

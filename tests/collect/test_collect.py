@@ -7,8 +7,8 @@ from itertools import count
 
 import pytest
 
-from meshcast.cli.inputs import concerns
 from meshcast.cli.main import main
+from meshcast.inputs import concerns
 from streams.ingest.options import Options
 from streams.ingest.polling import fetch
 from streams.ingest.polling.fetch import Endpoint

@@ -1,0 +1,69 @@
+"""Draws one router's or link's recent traffic, with its forecast as a fan."""
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.ticker import EngFormatter
+
+from models.context import DAY
+from schemas.columns import Singles
+from streams.errors import MeshcastError
+from streams.rounds.round import Round
+
+# Six hours of five-minute windows, or three days of hourly peaks.
+LAGS = np.arange(1, 73)
+COLOUR = "tab:blue"
+
+
+def draw_router(round: Round, node_id: str, ax: Axes | None) -> Axes:
+    rows = np.flatnonzero(round.routers.node_id == node_id)
+    if not len(rows):
+        raise MeshcastError(f"{node_id!r} reports no traffic, so there is nothing to draw.")
+    status, past = round.routers.status[rows[0]], round.view.router_history(LAGS, rows)[0][:, 0, 0]
+    title = node_id if status == "ok" else f"{node_id} ({status})"
+    return with_legend(draw_fan(round, title, past, round.routers.quantiles[rows[0], 0], ax))
+
+
+def draw_link(round: Round, a: str, b: str, ax: Axes | None) -> Axes:
+    links, (source, target) = round.links, sorted((a, b))
+    rows = np.flatnonzero((links.source == source) & (links.target == target))
+    if not len(rows):
+        raise MeshcastError(f"There is no working link between {a!r} and {b!r}.")
+    row, past = rows[0], round.link_history(rows, LAGS)[:, 0, 0]
+    title = f"{source} to {target} and back ({links.basis[row]})"
+    ax = draw_fan(round, title, past, links.quantiles[row, 0], ax)
+    # A capacity far above the traffic would flatten the curves, so then only the legend gives it.
+    capacity_bps, top_bps = links.capacity_bps[row], ax.get_ylim()[1]
+    label = f"capacity{' each way' * bool(links.duplex[row])}, {EngFormatter('bit/s', 0)(capacity_bps)}"
+    ax.axhline(
+        capacity_bps, color="tab:red", linewidth=1, label=label + " (a guess)" * bool(links.is_guess[row])
+    )
+    ax.set_ylim(0, max(top_bps, 1.05 * capacity_bps) if capacity_bps < 3 * top_bps else top_bps)
+    return with_legend(ax)
+
+
+def draw_fan(round: Round, title: str, past: Singles, quantiles: Singles, ax: Axes | None) -> Axes:
+    """`past` is [lag] and `quantiles` [quantile, step]."""
+    ax = ax or plt.subplots(figsize=(9, 4), layout="constrained")[1]
+    before, ahead = (
+        (round.origin_s + steps * round.step_s).astype("datetime64[s]")
+        for steps in (-LAGS, np.arange(round.horizon.steps))
+    )
+    p10, p50, p90, p99 = quantiles
+    ax.plot(before, past, ".-", color="black", linewidth=1, markersize=2, label="history")
+    ax.plot(ahead, p50, color=COLOUR, label="median")
+    ax.fill_between(ahead, p10, p90, color=COLOUR, alpha=0.25, linewidth=0, label="p10 to p90")
+    ax.plot(ahead, p99, ":", color=COLOUR, linewidth=1, label="p99")
+    ax.set_title(title, parse_math=False)
+    ax.set(xlabel="UTC", ylabel="Each hour's busiest window" if round.horizon == DAY else "Traffic")
+    ax.set_ylim(0, 1.05 * float(np.nanmax([*past, *p99, 1])))
+    ax.yaxis.set_major_formatter(EngFormatter("bit/s"))
+    ax.xaxis.set_major_locator(locator := AutoDateLocator())
+    ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+    return ax
+
+
+def with_legend(ax: Axes) -> Axes:
+    ax.legend(loc="best", fontsize="small")
+    return ax

@@ -1,0 +1,236 @@
+"""What the Python API returns.
+
+Every result is laid out once, as an Arrow table. A caller gets it as a DataFrame, and a command writes it to
+CSV or Parquet without loading pandas.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from models.context import QUANTILES
+from schemas.columns import Singles
+from schemas.times import iso
+from streams.errors import MeshcastError
+from streams.rounds.mesh import Mesh
+from streams.rounds.round import Round
+from streams.series.history import COVERAGE_STEPS, features, to_cells
+from streams.series.windows import Status, Windows
+from topology.links import SOURCES, Links
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+TIME = pa.timestamp("ms", "UTC")
+
+
+class Forecast:
+    """A forecast for each router and link of the input. Rates are in bit/s, and times in UTC."""
+
+    def __init__(self, rounds: Sequence[Round]) -> None:
+        """One round for each mesh."""
+        self._rounds = rounds
+
+    def __repr__(self) -> str:
+        parts = (
+            f"{len(each.routers):,} routers and {len(each.links):,} links of {each.mesh!r},"
+            f" {each.horizon.steps} steps of {each.step_s} s from {iso(each.origin_s)}"
+            for each in self._rounds
+        )
+        return f"<Forecast: {'; '.join(parts)}>"
+
+    @cached_property
+    def routers(self) -> pd.DataFrame:
+        """A row for each router and step: node_id, time, step, p10, p50, p90, p99, status and more."""
+        return to_frame(self.to_arrow())
+
+    @cached_property
+    def links(self) -> pd.DataFrame:
+        """A row for each link and step: source, target, time, step, p10, p50, p90, p99, basis and more."""
+        return to_frame(self.to_arrow(links=True))
+
+    @property
+    def cut_off(self) -> list[str]:
+        """The routers that a what-if leaves with no way to a gateway."""
+        return [node_id for each in self._rounds for node_id in each.cut_off]
+
+    def to_arrow(self, *, links: bool = False) -> pa.Table:
+        """`routers`, or `links`, as an Arrow table."""
+        return pa.concat_tables(map(link_table if links else router_table, self._rounds))
+
+    def records(self, *, links: bool = False) -> Iterator[dict[str, Any]]:
+        """The records that a worker would publish, with numpy arrays for their lists."""
+        for each in self._rounds:
+            yield from each.link_records(0) if links else each.router_records(0)
+
+    def what_if(
+        self,
+        fail_links: Iterable[Sequence[str]] = (),
+        fail_routers: Iterable[str] = (),
+        routes: Mapping[str, str] | None = None,
+    ) -> Forecast:
+        """The forecast once these links and routers have failed, and these routers use these next hops."""
+        pairs, moves = list(fail_links), dict(routes or {})
+        routers = [fail_routers] if isinstance(fail_routers, str) else list(fail_routers)
+        if any(isinstance(pair, str) or len(pair) != 2 for pair in pairs):
+            raise MeshcastError("Give each link as a pair of routers, as in fail_links=[('a', 'b')].")
+
+        def after(each: Round) -> Round:
+            return each.what_if(
+                [(a, b) for a, b in pairs if self._round_of(a) is each],
+                [router for router in routers if self._round_of(router) is each],
+                {router: hop for router, hop in moves.items() if self._round_of(router) is each},
+            )
+
+        return Forecast(list(map(after, self._rounds)))
+
+    def plot(self, router: str | tuple[str, str], peer: str | None = None, *, ax: Axes | None = None) -> Axes:
+        """Draw a router's recent traffic and its forecast, or those of its link to `peer`."""
+        from meshcast.charts import draw_link, draw_router
+
+        if isinstance(router, tuple):
+            router, peer = router
+        if peer is None:
+            return draw_router(self._round_of(router), str(router), ax)
+        return draw_link(self._round_of(router), str(router), str(peer), ax)
+
+    def _round_of(self, router: str) -> Round:
+        name = str(router)
+        found = [each for each in self._rounds if name in each.routers.node_id or name in each.graph.routers]
+        if not found:
+            raise MeshcastError(f"The input has no router called {name!r}.")
+        if len(found) > 1:
+            raise MeshcastError(f"Several meshes have a router called {name!r}: forecast one at a time.")
+        return found[0]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Backtest:
+    """Forecasts from past origins, and how good they were."""
+
+    scores: pd.DataFrame
+    """A row for the model and for each baseline: pinball, mae, coverage, above_p99 and targets."""
+    routers: pd.DataFrame
+    """A row for each origin, router and step: origin, node_id, step, p10, p50, p90, p99, held and time."""
+    links: pd.DataFrame
+    """The same for each link, with source and target, overload_chance and alert."""
+
+    def __repr__(self) -> str:
+        return f"<Backtest of {self.routers['origin'].nunique():,} origins>\n{self.scores}"
+
+
+def to_frame(table: pa.Table) -> pd.DataFrame:
+    frame: pd.DataFrame = table.to_pandas(split_blocks=True)
+    return frame
+
+
+def as_times(seconds: NDArray[Any]) -> pa.Array:
+    return pa.array(seconds.astype(np.int64) * 1000, TIME)
+
+
+def as_text(names: Iterable[Any]) -> pa.Array:
+    return pa.array(list(map(str, names)), pa.string())
+
+
+class StepRows:
+    """Makes the columns of a table that has a row for each step of each router, or of each link."""
+
+    def __init__(self, round: Round, count: int) -> None:
+        self.round, self.rows = round, np.repeat(np.arange(count), round.horizon.steps)
+        self.step = np.tile(np.arange(1, round.horizon.steps + 1, dtype=np.int32), count)
+        self.time = as_times(round.origin_s + (self.step.astype(np.int64) - 1) * round.step_s)
+        self.origin = as_times(np.full(len(self.rows), round.origin_s))
+
+    def text(self, names: Iterable[Any]) -> pa.Array:
+        return as_text(names).take(self.rows)
+
+    def numbers(self, values: NDArray[Any]) -> pa.Array:
+        """From [row] or [row, step], with null for NaN."""
+        flat = values[self.rows] if values.ndim == 1 else values.ravel()
+        return pa.array(flat, mask=flat != flat)
+
+    def quantiles(self, values: Singles, prefix: str = "") -> dict[str, pa.Array]:
+        """From [row, quantile, step]."""
+        return {f"{prefix}{name}": self.numbers(values[:, at]) for at, name in enumerate(QUANTILES)}
+
+    def provenance(self) -> dict[str, pa.Array]:
+        mesh, model = (pa.repeat(text, len(self.rows)) for text in (self.round.mesh, self.round.model))
+        return {"mesh": mesh, "origin": self.origin, "model": model}
+
+
+def router_table(round: Round) -> pa.Table:
+    routers, rows = round.routers, StepRows(round, len(round.routers))
+    total, rx, tx = routers.quantiles.swapaxes(0, 1)
+    return pa.table(
+        {"node_id": rows.text(routers.node_id), "time": rows.time, "step": rows.step}
+        | rows.quantiles(total)
+        | {"status": rows.text(routers.status)}
+        | rows.quantiles(rx, "rx_")
+        | rows.quantiles(tx, "tx_")
+        | {"next_hop": rows.text(routers.next_hop)}
+        | rows.provenance()
+    )
+
+
+def link_table(round: Round) -> pa.Table:
+    links, rows = round.links, StepRows(round, len(round.links))
+    total, forward, reverse = links.quantiles.swapaxes(0, 1)
+    return pa.table(
+        {"source": rows.text(links.source), "target": rows.text(links.target)}
+        | {"time": rows.time, "step": rows.step}
+        | rows.quantiles(total)
+        | {"basis": rows.text(links.basis), "capacity_bps": rows.numbers(links.capacity_bps)}
+        | {"capacity_source": rows.text(links.capacity_source)}
+        | rows.quantiles(links.utilisation, "utilisation_")
+        | {name: rows.numbers(getattr(links, name)) for name in ("overload_probability", "overload_chance")}
+        | rows.quantiles(forward, "forward_")
+        | rows.quantiles(reverse, "reverse_")
+        | rows.provenance()
+    )
+
+
+def window_table(mesh: Mesh, windows: Windows) -> pa.Table:
+    """Names are held once each, since there may be a hundred million rows."""
+    cells, (routers, router) = to_cells(windows), np.unique(windows.owner, return_inverse=True)
+    total, rx, tx = features(cells["rx"], cells["tx"])
+
+    def looked_up(codes: NDArray[Any], names: Iterable[Any]) -> pa.Array:
+        return pa.DictionaryArray.from_arrays(codes, as_text(names))
+
+    return pa.table(
+        {
+            "node_id": looked_up(
+                router.astype(np.int32), map(mesh.traffic.roster.routers.names.__getitem__, routers)
+            ),
+            "start": as_times(windows.number * mesh.window_s),
+            "rx_bps": rx,
+            "tx_bps": tx,
+            "total_bps": total,
+            "coverage": cells["coverage"] / np.float32(COVERAGE_STEPS),
+            "status": looked_up(windows.status.astype(np.int8), (each.name.lower() for each in Status)),
+            "mesh": looked_up(np.zeros(len(windows), np.int8), [mesh.name]),
+        }
+    )
+
+
+def graph_table(mesh: str, links: Links) -> pa.Table:
+    return pa.table(
+        {
+            "source": as_text(links.routers[links.ends[0]]),
+            "target": as_text(links.routers[links.ends[1]]),
+            "capacity_bps": links.capacity_bps,
+            "capacity_source": as_text(SOURCES).take(links.capacity_source),
+            **{name: getattr(links, name) for name in ("duplex", "is_radio", "quality")},
+            "source_interface": as_text(links.interface[0]),
+            "target_interface": as_text(links.interface[1]),
+            "mesh": pa.repeat(mesh, len(links)),
+        }
+    )
