@@ -61,7 +61,7 @@ def forecast(
     if not starts:
         raise MeshcastError("The day ahead needs traffic from before a whole hour." if spans else NO_WINDOWS)
     forecaster = load_model(model, recording.settings)
-    return Forecast([(mesh, forecast_round(mesh, start_s, forecaster, ahead)) for mesh, start_s in starts])
+    return Forecast([forecast_round(mesh, start_s, forecaster, ahead) for mesh, start_s in starts])
 
 
 def windows(*inputs: Input, **options: Unpack[ReadOptions]) -> pd.DataFrame:

@@ -19,7 +19,6 @@ from functools import cache, cached_property, partial
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from schemas.columns import Ints, Mask, Names, Singles

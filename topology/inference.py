@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
-from schemas.columns import Floats, Ints, Mask, Singles, run_starts
+from schemas.columns import Ints, Mask, Singles, run_starts
 from topology.demand import MISSING, Counted
 from topology.links import GATEWAY, NO_ROUTE, Links
 from topology.ports import IDLE_BPS, PortSurvey, Side, is_first

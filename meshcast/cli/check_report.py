@@ -11,8 +11,8 @@ from schemas.columns import run_starts
 from schemas.outputs import CapacitySource
 from schemas.times import iso
 from streams.ingest.inputs import Inputs
-from streams.rounds.forecast import WARM_WINDOWS
 from streams.rounds.mesh import Mesh
+from streams.rounds.view import WARM_WINDOWS
 from streams.series.interfaces import Tier
 from streams.series.lateness import LATE_LIMIT_MS
 from streams.series.windows import Status, Windows
