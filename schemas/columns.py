@@ -73,3 +73,10 @@ def ranges(starts: Ints, counts: Ints) -> Ints:
     """`counts[i]` consecutive numbers from each `starts[i]`, end to end."""
     numbers: Ints = np.repeat(starts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
     return numbers
+
+
+def positions(held: Ints, wanted: Ints) -> Ints:
+    """Where each of the small numbers in `wanted` stands in `held`, or -1."""
+    table = np.full(max(held.max(initial=0), wanted.max(initial=0)) + 1, -1)
+    table[held] = np.arange(len(held))
+    return table[wanted]

@@ -19,6 +19,7 @@ OUTPUTS: dict[str, type[BaseModel]] = {
     "rounds": outputs.Marker,
     "topology": outputs.NetworkGraph,
     "alerts": outputs.Alert,
+    "alerts.all": outputs.AlertEvent,
     "dead-letters": outputs.DeadLetter,
 }
 # Pydantic leaves a bound that follows a validator under its own name, which no JSON Schema tool knows.

@@ -14,6 +14,18 @@ CapacitySource = Literal["configured", "phy_rate", "signal", "friis", "quality",
 Basis = Literal["measured", "routed", "estimated"]
 CapacityBasis = Literal["routes", "interfaces", "neighbors"]
 AlertReason = Literal["overload_expected", "load_fell", "offline", "forgotten", "capacity_unknown"]
+AlertKind = Literal["overload", "silent", "unusual"]
+ClearedBecause = Literal[
+    "load_fell",
+    "link_down",
+    "capacity_unknown",
+    "reporting",
+    "behind_another",
+    "usual",
+    "offline",
+    "forgotten",
+]
+Direction = Literal["both", "forward", "reverse"]
 FallbackCause = Literal["failed", "inaccurate"]
 Fallback = Annotated[
     FallbackCause | None,
@@ -25,6 +37,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Steps = Annotated[list[Annotated[float, Field(ge=0)]], TWELVE]
 Hours = Annotated[list[Annotated[float, Field(ge=0)]], TWENTY_FOUR]
 MAX_LISTED_LINKS = 32
+MAX_LISTED_BEHIND = 1_000
 
 
 class Part(BaseModel):
@@ -163,20 +176,39 @@ class Marker(Output):
     fallback: Fallback = None
 
 
-class Alert(Output):
-    """An overload expected, or cleared. A router's last alert holds, and any may come twice."""
-
+class AlertFields(Output):
     mesh: str
-    node_id: str
     origin: datetime = Field(description="Of the round that decided it.")
     state: Literal["raised", "cleared"]
-    reason: AlertReason
-    expected_at: datetime | None = Field(None, description="The first window with a load of 0.9 or more.")
-    peer: str | None = Field(None, description="The other end of the link that fills first.")
-    capacity_bps: float | None = None
+    message: str | None = Field(None, description="What was raised, in a sentence.")
+    peer: str | None = Field(None, description="The other end of the link.")
+    direction: Direction | None = Field(None, description="`forward` is from `node_id` to `peer`.")
+    expected_at: datetime | None = Field(None, description="The first window in which the link is at risk.")
+    forecast_bps: float | None = Field(None, description="The median; a link's is in that direction.")
+    capacity_bps: float | None = Field(None, description="The link's own, in that direction.")
     capacity_source: CapacitySource | None = None
-    load: float | None = Field(None, description="The highest median of the forecast, over the capacity.")
+    load: float | None = Field(None, description="The highest median of the link's utilisation.")
     overload_probability: Share | None = Field(None, description="The highest of any step.")
+    overload_chance: Share | None = None
+
+
+class Alert(AlertFields):
+    """Whether any of a router's links has an overload alert. Its last record holds; any may come twice."""
+
+    node_id: str
+    reason: AlertReason
+
+
+class AlertEvent(AlertFields):
+    """An alert of any kind was raised or cleared. The last record for a kind, router and peer holds."""
+
+    kind: AlertKind
+    node_id: str | None = Field(None, description="The router, or a link's source. Absent for a whole mesh.")
+    reason: ClearedBecause | None = None
+    raised_at: datetime | None = None
+    since: datetime | None = Field(None, description="When the silence or the unusual traffic began.")
+    observed_bps: float | None = Field(None, description="The router's total in the last window.")
+    behind: list[str] = Field([], max_length=MAX_LISTED_BEHIND, description="Silent behind this router.")
 
 
 class NodeProperties(Part):

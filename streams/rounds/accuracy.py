@@ -1,144 +1,124 @@
-"""Scores each forecast's medians once their windows are observed, beside last value, and judges the model.
+"""Scores each forecast's medians once their steps are observed, beside a baseline that has nothing to learn.
 
-origin                       a window is scored one window after it ends, so that late samples count
-|  1  |  2  | ... | 12  |
-a forecast is kept until its last window has been scored
+    origin                       a step is scored one step after it ends, so that late samples count
+    |  1  |  2  | ... | 12  |
+    a forecast is kept until its last step has been scored
+
+The hour ahead is set beside the last value known at its origin, and the day ahead beside the day before.
 """
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
-import msgspec
 import numpy as np
-from numpy.typing import NDArray
 from safetensors.numpy import load, save
 
-from models.context import HORIZON_STEPS
-from schemas.columns import Floats, Ints
-from streams.rounds.forecast import Forecast
+from models.context import DAY, HOUR, Horizon
+from schemas.columns import Floats, Ints, Singles, positions
 from streams.rounds.snapshot import Block, Changes
 from streams.series.history import History
 
 MODEL, BASELINE, TRAFFIC, COUNT = range(4)
 """The rows of a tally: the two absolute errors, the true traffic, and the number of scores."""
 
-HALF_LIFE_WINDOWS = 144
-JUDGED_WINDOWS = 36
-LOST_WINDOWS = 30
-RECOVERY_WINDOWS = 24
-CLEARLY_WORSE, ABOUT_AS_GOOD = 1.25, 1.05
-# On a flat or idle series last value is perfect, and any ratio to its error is meaningless.
-NEGLIGIBLE_SHARE, NEGLIGIBLE_BPS = 0.05, 1e3
+HALF_LIFE_STEPS = 144
+BASELINES = {HOUR: "last_value", DAY: "yesterday"}
+# A forecast is held in memory and in Kafka until it is over, which for every one of a day's would be a lot.
+SCORED_EVERY_STEPS = {HOUR: 1, DAY: 4}
 
 
-class Verdict(msgspec.Struct):
-    model: str = ""
-    scored_until: int = 0
-    """The number of the first window that has not been scored."""
-    recent: list[list[float]] = []
-    """The whole mesh's tally for each of the last windows that had a score."""
-    is_poor: bool = False
-
-
-def is_worse(tally: Floats, factor: float) -> NDArray[np.bool_]:
-    allowance = NEGLIGIBLE_SHARE * tally[TRAFFIC] + NEGLIGIBLE_BPS * tally[COUNT]
-    worse: NDArray[np.bool_] = tally[MODEL] > factor * tally[BASELINE] + allowance
-    return worse
+class Pending(NamedTuple):
+    series: Ints
+    medians: Singles
+    """[step, router]; NaN where there was no forecast."""
+    baseline: Singles
+    """[step, router], or one row for all the steps."""
 
 
 class Accuracy:
-    """One mesh's. Routers go by their numbers in the roster."""
+    """Of one model, on one mesh and horizon. Origins are counted in steps since the epoch."""
 
-    def __init__(self) -> None:
-        self.verdict = Verdict()
+    def __init__(self, horizon: Horizon) -> None:
+        self.horizon = horizon
+        self.scored_until = 0
+        """The first step that has not been scored."""
+        self.series = np.empty(0, np.int64)
         self.tallies = np.zeros((4, 0))
         """[row, router], fading with age."""
-        self.pending: dict[int, NDArray[np.float32]] = {}
-        """By origin, [time, router]: the medians, then the last value; NaN where there was no forecast."""
+        self.pending: dict[int, Pending] = {}
         self.unsaved: set[int] = set()
 
-    def review(self, history: History, origin: int, routers: Ints, model: str) -> None:
-        """Score what has been observed by now. Another model, or a clock that went back, starts afresh."""
-        verdict = self.verdict
-        if model != verdict.model or origin < verdict.scored_until:
-            self.drop(before=None)
-            self.verdict = verdict = Verdict(model)
-            self.tallies = np.zeros((4, 0))
-        # A forgotten router's number may go to another.
-        held, self.tallies = self.tallies, np.zeros((4, int(routers.max(initial=-1)) + 1))
-        kept = routers[routers < held.shape[1]]
-        self.tallies[:, kept] = held[:, kept]
-        due = {start + step for start in self.pending for step in range(HORIZON_STEPS)}
-        for number in sorted(number for number in due if verdict.scored_until <= number < origin - 1):
-            self.score(history, origin, number)
-        verdict.scored_until = max(verdict.scored_until, origin - 1)
-        self.drop(before=verdict.scored_until - HORIZON_STEPS + 1)
+    def reset(self) -> None:
+        self.drop(before=np.inf)
+        self.scored_until, self.tallies = 0, np.zeros_like(self.tallies)
 
-    def score(self, history: History, origin: int, number: int) -> None:
-        width = self.tallies.shape[1]
-        values, observed = history.read(origin, np.array([origin - number]), np.arange(width))
-        truth = np.where(observed[0], values[0, :, 0], np.nan)
-        starts = [start for start in self.pending if 0 <= number - start < HORIZON_STEPS]
-        guesses = np.full((2, len(starts), width), np.nan, np.float32)
-        for at, start in enumerate(starts):
-            stored = self.pending[start][[number - start, HORIZON_STEPS], :width]
-            guesses[:, at, : stored.shape[1]] = stored
-        errors = np.abs(guesses - truth)
-        scored = ~np.isnan(errors).any(axis=0)
-        count = scored.sum(axis=0)
-        if count.any():
-            sums = errors.sum(axis=1, where=scored, dtype=np.float64)
-            tally = np.vstack([sums, np.nan_to_num(truth) * count, count])
-            self.tallies = self.tallies * 0.5 ** (1 / HALF_LIFE_WINDOWS) + tally
-            self.judge(tally.sum(axis=1))
+    def tallies_of(self, series: Ints) -> Floats:
+        return np.pad(self.tallies, ((0, 0), (0, 1)))[:, positions(self.series, series)]
 
-    def judge(self, tally: Floats) -> None:
-        verdict = self.verdict
-        verdict.recent = [*verdict.recent[1 - JUDGED_WINDOWS :], tally.tolist()]
-        recent = np.array(verdict.recent).T
-        if verdict.is_poor:
-            if not is_worse(recent[:, -RECOVERY_WINDOWS:].sum(axis=1), ABOUT_AS_GOOD):
-                # The windows that condemned it must not do so again.
-                verdict.is_poor, verdict.recent = False, verdict.recent[-RECOVERY_WINDOWS:]
-        elif len(verdict.recent) == JUDGED_WINDOWS and is_worse(recent.sum(axis=1), CLEARLY_WORSE):
-            verdict.is_poor = bool(is_worse(recent, CLEARLY_WORSE).sum() >= LOST_WINDOWS)
+    def read(self, history: History, origin: int, lags: Ints, series: Ints) -> tuple[Singles, Singles]:
+        """Totals [lag, router]: all that a forecast may use, and those alone that were measured."""
+        values, observed = (history.peaks if self.horizon is DAY else history.read)(origin, lags, series)
+        return values[..., 0], np.where(observed, values[..., 0], np.nan)
 
-    def remember(self, history: History, forecast: Forecast, routers: Ints) -> None:
-        """Keep the model's own forecast, whether or not it was the one published."""
-        origin = forecast.origin_s // forecast.window_s
-        # A router whose last window is missing has no last value to be compared with, and is left out.
-        last = history.read(origin, np.array([1]), routers)[0][0, :, 0]
-        stored = np.full((HORIZON_STEPS + 1, int(routers.max()) + 1), np.nan, np.float32)
-        stored[:-1, routers], stored[-1, routers] = forecast.quantiles[:, 0, 1].T, last
-        self.pending[origin] = stored
-        self.unsaved.add(origin)
+    def review(self, history: History, origin: int, series: Ints) -> list[Floats]:
+        """Score what has been observed by now, and return each such step's tallies [row, router]."""
+        self.series, self.tallies = series, self.tallies_of(series)
+        due = {start + step for start in self.pending for step in range(self.horizon.steps)}
+        news = []
+        for number in sorted(number for number in due if self.scored_until <= number < origin - 1):
+            if (tallies := self.score(history, origin, number))[COUNT].any():
+                self.tallies = self.tallies * 0.5 ** (1 / HALF_LIFE_STEPS) + tallies
+                news.append(tallies)
+        self.scored_until = max(self.scored_until, origin - 1)
+        self.drop(before=self.scored_until - self.horizon.steps + 1)
+        return news
 
-    def drop(self, before: int | None) -> None:
-        for origin in [origin for origin in self.pending if before is None or origin < before]:
+    def score(self, history: History, origin: int, number: int) -> Floats:
+        truth = self.read(history, origin, np.array([origin - number]), self.series)[1][0]
+        tallies = np.zeros((4, len(truth)))
+        for start, (series, medians, baseline) in self.pending.items():
+            if 0 <= (step := number - start) < self.horizon.steps:
+                at = positions(series, self.series)
+                errors = np.abs(np.stack([medians[step], baseline[step % len(baseline)]])[:, at] - truth)
+                scored = (at >= 0) & ~np.isnan(errors).any(axis=0)
+                tallies += np.where(scored, [*errors, truth, scored], 0)
+        return tallies
+
+    def remember(self, history: History, origin: int, series: Ints, medians: Singles) -> None:
+        """Keep a forecast's medians [step, router]. One that is sent again replaces the earlier."""
+        if not any(0 < origin - start < SCORED_EVERY_STEPS[self.horizon] for start in self.pending):
+            # A router whose baseline is missing has nothing to be compared with, and is left out.
+            lags = np.arange(DAY.steps, 0, -1) if self.horizon is DAY else np.array([1])
+            baseline = self.read(history, origin, lags, series)[0]
+            self.pending[origin] = Pending(*map(np.ascontiguousarray, (series, medians, baseline)))
+            self.unsaved.add(origin)
+
+    def drop(self, before: float) -> None:
+        for origin in [origin for origin in self.pending if origin < before]:
             del self.pending[origin]
             self.unsaved.add(origin)
 
     def changes(self) -> Changes:
-        changes: Changes = {
-            f"pending/{origin}": self.pending[origin].tobytes() if origin in self.pending else None
-            for origin in self.unsaved
-        }
-        self.unsaved = set()
-        return changes | {
-            "verdict": msgspec.msgpack.encode(self.verdict),
-            "tallies": save({"": self.tallies}),
+        name, unsaved, self.unsaved = self.horizon.name, self.unsaved, set()
+        scores = {"series": self.series, "tallies": self.tallies, "until": np.array([self.scored_until])}
+        return {name: save({key: np.ascontiguousarray(each) for key, each in scores.items()})} | {
+            f"{name}/{origin}": save(self.pending[origin]._asdict()) if origin in self.pending else None
+            for origin in unsaved
         }
 
     def restore(self, blocks: Mapping[str, Block]) -> None:
-        self.verdict = msgspec.msgpack.decode(blocks["verdict"], type=Verdict)
-        self.tallies = load(bytes(blocks["tallies"]))[""]
         for name, block in blocks.items():
-            kind, _, origin = name.partition("/")
-            if kind == "pending":
-                self.pending[int(origin)] = np.frombuffer(block, np.float32).reshape(HORIZON_STEPS + 1, -1)
+            horizon, _, origin = name.partition("/")
+            if horizon == self.horizon.name and origin:
+                self.pending[int(origin)] = Pending(**load(bytes(block)))
+            elif horizon == self.horizon.name:
+                scores = load(bytes(block))
+                self.series, self.tallies = scores["series"], scores["tallies"]
+                self.scored_until = scores["until"].item()
 
 
-def summary(tally: Floats) -> dict[str, float | None]:
+def summary(tally: Floats, horizon: Horizon = HOUR) -> dict[str, float | None]:
     """The mean absolute errors of one tally, or None before the first score."""
     count = float(tally[COUNT])
-    names = {"model_mae_bps": MODEL, "last_value_mae_bps": BASELINE, "mean_bps": TRAFFIC}
+    names = {"model_mae_bps": MODEL, f"{BASELINES[horizon]}_mae_bps": BASELINE, "mean_bps": TRAFFIC}
     return {name: float(tally[row]) / count if count else None for name, row in names.items()}

@@ -93,6 +93,8 @@ class RoundClock:
         """The survey's front when that round went out, and when that was."""
         self.repeats = 0
         """How often that origin has gone out again."""
+        self.routes = 0
+        """A digest of the next hops and links that it saw, or 0 if that is unknown."""
 
         self.next_origin = 0
         """That of the round being prepared, or else `origin`."""
@@ -137,16 +139,18 @@ class RoundClock:
             if not is_behind[changed].all() or np.bincount(changed).max() >= BULK_WINDOWS:
                 self.fire(Event.LATE_TRAFFIC, now_ms)
 
-    def reroute(self, now_ms: int) -> None:
-        if self.origin:
+    def route(self, routes: int, now_ms: int) -> None:
+        """`routes` is the digest as it is now."""
+        if self.routes not in (0, routes):
             self.fire(Event.REROUTE, now_ms)
 
-    def sent(self, roster: Roster, now_ms: int) -> None:
+    def sent(self, roster: Roster, routes: int, now_ms: int) -> None:
         survey, is_repeat = self.surveyed(roster, now_ms), self.next_origin == self.origin
         if not is_repeat:
             self.punctuality.review(roster, survey, self.next_origin, now_ms)
         self.origin, self.front_ms, self.sent_at_ms = self.next_origin, survey.front_ms, now_ms
         self.repeats, self.waiting_at_ms, self.survey = self.repeats + 1 if is_repeat else 0, 0, None
+        self.routes = routes
         self.fire(Event.ROUND_SENT, now_ms)
 
     def skip(self) -> None:
@@ -232,6 +236,7 @@ class RoundClock:
             "front_ms": self.front_ms,
             "sent_at_ms": self.sent_at_ms,
             "polling_ms": self.punctuality.polling_ms,
+            "routes": self.routes,
             "amended": self.state is not State.SENT,
         }
 
@@ -239,4 +244,6 @@ class RoundClock:
         self.origin = self.next_origin = saved["origin"]
         self.front_ms, self.sent_at_ms = saved["front_ms"], saved["sent_at_ms"]
         self.punctuality.polling_ms = saved["polling_ms"]
+        # Version 1 kept no digest.
+        self.routes = saved.get("routes", 0)
         self.state = State.AMENDED if saved["amended"] and self.origin else State.SENT

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +11,7 @@ from models.context import Context
 from schemas.columns import Ints, Mask
 from schemas.limits import MAX_LINKS, MAX_NEIGHBORS, MAX_ROUTERS
 from streams.batch import Batch, Refusal
-from streams.rounds.clock import LULL_MS, RoundClock
+from streams.rounds.clock import AMEND_MS_PER_ROUTER, LULL_MS, RoundClock
 from streams.series.history import PAGE_WINDOWS
 from streams.series.roster import NEVER
 from streams.series.traffic import Traffic
@@ -55,7 +56,8 @@ class Mesh:
         self.clock = RoundClock(window_s * 1000, None if grace_s is None else round(grace_s * 1000))
         self.tidied = 0
         """The origin at which silent routers and old windows were last dropped."""
-        self.added_at_ms = self.settled_at_ms = 0
+        self.added_at_ms = self.settled_at_ms = self.routes_due_at_ms = 0
+        self.graph_changed = True
 
     @property
     def repairs(self) -> Counter[str]:
@@ -76,6 +78,7 @@ class Mesh:
         if len(batch.readings):
             self.clock.hear(is_history, now_ms)
             self.added_at_ms = now_ms
+        self.graph_changed |= len(batch.updates) > 0
         for position, update in batch.updates:
             if not self.graph.apply(update):
                 refusals.append(Refusal(position, "too_many_links", GRAPH_FULL, self.name))
@@ -84,6 +87,10 @@ class Mesh:
     def step(self, now_ms: int, backlog: bool = False) -> Step:
         """Let time pass. `backlog` says that more input is known to be waiting."""
         clock, roster = self.clock, self.traffic.roster
+        if self.graph_changed and now_ms >= self.routes_due_at_ms:
+            clock.route(self.routes_digest(), now_ms)
+            self.graph_changed = False
+            self.routes_due_at_ms = now_ms + AMEND_MS_PER_ROUTER * len(roster.routers.names)
         origin = clock.due(roster, backlog, now_ms)
         if origin is None:
             return Step(self.settle(clock.origin, now_ms) if self.is_worth_settling(now_ms) else None)
@@ -94,11 +101,16 @@ class Mesh:
                 step.windows = step.windows[self.traffic.roster.routers["newest_ms"][step.windows.owner] > 0]
         self.traffic.history.drop_before(origin - self.traffic.history_ms // self.traffic.window_ms)
         if len(self.routers(origin)):
-            clock.sent(roster, now_ms)
+            clock.sent(roster, self.routes_digest(), now_ms)
             step.origin_s = origin * self.window_s
         else:
             clock.skip()
         return step
+
+    def routes_digest(self) -> int:
+        """Changes with a next hop or with which links are up, but not with their qualities or capacities."""
+        links = self.links.snapshot()
+        return 1 + crc32(links.ends.tobytes() + links.next_hop.tobytes())
 
     def is_worth_settling(self, now_ms: int) -> bool:
         routers, lane = self.traffic.roster.routers, self.traffic.recent

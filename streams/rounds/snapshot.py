@@ -133,7 +133,8 @@ class Snapshot:
         roster.ports["tier"][:] = [
             tier(port[1], roster.chosen_interfaces) if port else 0 for port in names.ports
         ]
-        mesh.clock.restore({name: columns[f"schedule.{name}"].item() for name in mesh.clock.saved()})
+        saved = {name: each for name, each in columns.items() if name.startswith("schedule.")}
+        mesh.clock.restore({name.removeprefix("schedule."): each.item() for name, each in saved.items()})
         mesh.traffic.filled = columns["filled"]
         mesh.tidied, mesh.traffic.imported_at_ms = columns["times"].tolist()
         self.tidied = mesh.tidied

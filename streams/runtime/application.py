@@ -152,7 +152,7 @@ class Application(faust.App):
         self.state_table.outbox = self.graph_table.outbox = internal
         self.ingest = Ingest(public, internal, self.status)
         tables = self.state_table, self.graph_table
-        rounds = Rounds(self.settings, models, public, self.status)
+        rounds = Rounds(models, public, self.status)
         self.owner = Owner(self.settings, tables, public, rounds, self.status)
         self.resources.callback(asyncio.create_task(models.watch()).cancel)
         web = serve(self.owner, self.listener, self.conf.web_host, self.has_duty)

@@ -5,19 +5,16 @@ import logging
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
-
-from models.context import Context, Forecaster
+from models.context import HOUR, Forecaster, Horizon
 from models.errors import ModelError
-from streams.rounds.forecast import Forecast, forecast
+from streams.rounds.fallback import trial_round
 from streams.rounds.mesh import Mesh
+from streams.rounds.round import Round, forecast_round
 from streams.runtime.status import WorkerStatus
 
 log = logging.getLogger(__name__)
 
 LOOK_EVERY_S = 1.0
-# A new model is refused if its first step strays this much further from the last window than the old one's.
-STRAY_FACTOR, STRAY_SHARE, STRAY_BPS = 3.0, 0.5, 1e3
 
 
 class Models:
@@ -56,11 +53,12 @@ class Models:
             self.candidate = None if candidate.name == self.current.name else candidate
             self.status.model_problem = None
 
-    def forecast(self, mesh: Mesh, context: Context) -> Forecast:
-        candidate, self.candidate = self.candidate, None
-        if candidate is not None:
+    def forecast(self, mesh: Mesh, origin_s: int, horizon: Horizon) -> Round | None:
+        """None if the model fails. The next round tries it again."""
+        if self.candidate and horizon == HOUR:
+            candidate, self.candidate = self.candidate, None
             try:
-                result = self.trial(candidate, mesh, context)
+                result = trial_round(mesh, origin_s, candidate, self.current)
             except Exception as error:
                 self.refuse(error)
             else:
@@ -68,22 +66,11 @@ class Models:
                 self.current, self.status.model = candidate, candidate.name
                 self.status.model_swaps += 1
                 return result
-        return forecast(mesh, context, self.current)
-
-    def trial(self, candidate: Forecaster, mesh: Mesh, context: Context) -> Forecast:
-        result = forecast(mesh, context, candidate)
-        last = context.read(np.array([1]), slice(None))[0][0, :, 0].astype(np.float64)
-
-        def strayed(each: Forecast) -> float:
-            return float(np.nansum(np.abs(each.quantiles[:, 0, 1, 0] - last)))
-
-        # The old model is asked only in doubt, which spares a large mesh a second forecast.
-        in_doubt = strayed(result) > np.nansum(STRAY_SHARE * last + STRAY_BPS)
-        if in_doubt and strayed(result) > STRAY_FACTOR * strayed(forecast(mesh, context, self.current)):
-            raise ModelError(
-                f"The forecasts of {candidate.name} are nowhere near the traffic; train it again."
-            )
-        return result
+        try:
+            return forecast_round(mesh, origin_s, self.current, horizon)
+        except Exception as error:
+            log.error("The model failed (%r); the %s ahead is forecast by last value.", error, horizon.name)
+            return None
 
     def refuse(self, error: Exception) -> None:
         cause = str(error) if isinstance(error, ModelError) else f"It raised {type(error).__name__}."

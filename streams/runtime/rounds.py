@@ -1,100 +1,129 @@
-"""Forecasts a round off the event loop, and publishes it: first the predictions, then the marker."""
+"""Forecasts a mesh's rounds off the event loop, and publishes them.
+
+1. the routers' predictions and the links'
+2. the marker, once those are stored
+3. the scores and the alerts, which are saved before they are announced
+4. the day ahead, if its hour is new
+"""
 
 import asyncio
 import logging
 import time
 from collections.abc import Iterable
 from dataclasses import replace
+from heapq import nsmallest
+from typing import Any
 
-import orjson
-
-from models.naive import LastValue
-from streams.rounds.accuracy import summary
-from streams.rounds.forecast import Forecast, encode, forecast
-from streams.rounds.mesh import Step
-from streams.rounds.outlook import Outlook, assess
+from models.context import DAY, HOUR, Horizon
+from streams.rounds.fallback import round_to_publish
+from streams.rounds.mesh import Mesh, Step
+from streams.rounds.round import Round, encode
 from streams.runtime.kafka.outbox import Outbox
+from streams.runtime.latest import Latest
 from streams.runtime.models import Models
 from streams.runtime.partition import OwnedMesh
-from streams.runtime.status import Latest, WorkerStatus
-from streams.settings import Settings
+from streams.runtime.status import WorkerStatus
 
 log = logging.getLogger(__name__)
 
-# A prediction takes a few kilobytes, so a large mesh's are not all held at once.
-ROUTERS_PER_FLUSH = 2_000
+# A record takes a few kilobytes, so a large mesh's are not all held at once.
+RECORDS_PER_FLUSH = 2_000
+ROUTER_TOPICS = {HOUR: ("predictions", "predictions.latest"), DAY: ("day-ahead",)}
+LINK_TOPICS = {HOUR: ("links",), DAY: ("day-ahead",)}
+MAX_LOGGED_CLOCKS = 20
 
 
 class Rounds:
-    def __init__(self, settings: Settings, models: Models, outbox: Outbox, status: WorkerStatus) -> None:
-        self.settings, self.models, self.outbox, self.status = settings, models, outbox, status
+    def __init__(self, models: Models, outbox: Outbox, status: WorkerStatus) -> None:
+        self.models, self.outbox, self.status = models, outbox, status
 
     async def publish(self, owned: OwnedMesh, step: Step, revision: int) -> None:
+        """The hour ahead."""
         name = owned.mesh.name
         for node_id in step.forgotten:
             self.outbox.add("predictions.latest", f"{name}/{node_id}".encode(), None)
         if step.origin_s is None:
             if step.forgotten:
-                self.retire(owned, step.forgotten)
+                self.retire(owned)
             await self.outbox.flush()
             return
-        outlook, own = await asyncio.to_thread(self.look_ahead, owned, step.origin_s)
-        for first in range(0, len(outlook.routers), ROUTERS_PER_FLUSH):
-            await asyncio.to_thread(self.queue, outlook, revision, slice(first, first + ROUTERS_PER_FLUSH))
-            await self.outbox.flush()
-        self.outbox.add("rounds", name.encode(), orjson.dumps(outlook.forecast.marker(revision)))
+        hour, own = await asyncio.to_thread(self.forecast, owned, step.origin_s, HOUR)
+        await self.send_records(hour, revision)
+        self.outbox.add("rounds", name.encode(), encode(hour.marker(revision)))
         await self.outbox.flush()
         self.status.rounds += 1
-        self.status.fallback_rounds += outlook.forecast.fallback is not None
-        self.status.latest[name] = await asyncio.to_thread(self.record, owned, outlook, own, revision)
-        self.status.expect_round(owned.mesh, any(each != "offline" for each in outlook.forecast.statuses))
+        self.status.fallback_rounds += hour.fallback is not None
+        self.status.latest[name] = await asyncio.to_thread(self.review, owned, hour, own, revision)
+        self.status.expect_round(owned.mesh, bool((hour.routers.status != "offline").any()))
 
-    def queue(self, outlook: Outlook, revision: int, nodes: slice) -> None:
-        for prediction in outlook.predictions(revision, nodes):
-            key, value = f"{prediction['mesh']}/{prediction['node_id']}".encode(), encode(prediction)
-            self.outbox.add("predictions", key, value)
-            self.outbox.add("predictions.latest", key, value)
+    async def publish_day(self, owned: OwnedMesh, revision: int) -> None:
+        """The day ahead, unless this worker has sent it for the hour that holds the newest round's origin."""
+        mesh, latest = owned.mesh, self.status.latest.get(owned.mesh.name)
+        if not latest or latest.revision != revision:
+            return
+        origin_s = latest.hour.origin_s // 3600 * 3600
+        is_sent = latest.day and latest.day_revision and latest.day.origin_s == origin_s
+        if is_sent or not has_routers(owned.mesh, origin_s):
+            return
+        day, own = await asyncio.to_thread(self.forecast, owned, origin_s, DAY)
+        await self.send_records(day, revision)
+        await asyncio.to_thread(owned.ledger.score, mesh, day, own, self.models.current.name)
+        owned.unsaved = True
+        self.status.latest[mesh.name] = replace(latest, day=day, day_revision=revision)
 
-    def look_ahead(self, owned: OwnedMesh, origin_s: int) -> tuple[Outlook, Forecast | None]:
-        """Return what to publish, and the model's own forecast, which goes on being scored in a fallback."""
-        mesh, verdict = owned.mesh, owned.ledger.accuracy.verdict
-        context = mesh.context(origin_s)
-        try:
-            own = self.models.forecast(mesh, context)
-        except Exception as error:
-            # Allocators are better served by a labelled baseline than by nothing. The next round tries again.
-            log.error("The model failed (%r); this round is forecast by last value.", error)
-            own = None
-        chosen = own
-        if chosen is None or (verdict.is_poor and verdict.model == chosen.model):
-            chosen = replace(forecast(mesh, context, LastValue()), fallback="inaccurate" if own else "failed")
-        return assess(mesh, chosen, self.settings.mesh_interfaces), own
+    def forecast(self, owned: OwnedMesh, origin_s: int, horizon: Horizon) -> tuple[Round, Round | None]:
+        """Return what to publish, and the model's own round if it has one."""
+        own = self.models.forecast(owned.mesh, origin_s, horizon)
+        return round_to_publish(owned.mesh, origin_s, horizon, own, owned.ledger.verdict), own
 
-    def record(self, owned: OwnedMesh, outlook: Outlook, own: Forecast | None, revision: int) -> Latest:
+    async def send_records(self, round: Round, revision: int) -> None:
+        def queue(rows: slice) -> bool:
+            for record in round.router_records(revision, rows):
+                self.add(ROUTER_TOPICS[round.horizon], f"{round.mesh}/{record['node_id']}", record)
+            for record in round.link_records(revision, rows):
+                self.add(
+                    LINK_TOPICS[round.horizon], f"{round.mesh}/{record['source']}/{record['target']}", record
+                )
+            return rows.stop < max(len(round.routers), len(round.links))
+
+        first, has_more = 0, True
+        while has_more:
+            has_more = await asyncio.to_thread(queue, slice(first, first := first + RECORDS_PER_FLUSH))
+            await self.outbox.flush()
+
+    def add(self, topics: Iterable[str], key: str, record: dict[str, Any]) -> None:
+        value = encode(record)
+        for topic in topics:
+            self.outbox.add(topic, key.encode(), value)
+
+    def review(self, owned: OwnedMesh, hour: Round, own: Round | None, revision: int) -> Latest:
         """All that can wait until the marker is out."""
-        mesh, ledger = owned.mesh, owned.ledger
-        accuracy, history, was_poor = ledger.accuracy, mesh.traffic.history, ledger.accuracy.verdict.is_poor
-        origin = outlook.forecast.origin_s // mesh.window_s
-        accuracy.review(history, origin, outlook.routers, self.models.current.name)
-        if own:
-            accuracy.remember(history, own, outlook.routers)
-        if accuracy.verdict.is_poor != was_poor:
+        mesh, ledger, was_poor = owned.mesh, owned.ledger, owned.ledger.verdict.is_poor
+        ledger.score(mesh, hour, own, self.models.current.name)
+        ledger.watch(mesh, hour)
+        owned.unsaved = True
+        before, latest = (
+            self.status.latest.get(mesh.name),
+            Latest.of(mesh, ledger, hour, revision, time.time()),
+        )
+        if ledger.verdict.is_poor != was_poor:
             change = "is back in use" if was_poor else "has long been worse than last value, which takes over"
-            errors = summary(accuracy.tallies.sum(axis=1))
-            log.warning("On mesh %r the model %s (%s).", mesh.name, change, errors)
-        ledger.alerts.update(outlook)
-        ledger.unsaved = owned.unsaved = True
-        return Latest.of(outlook, ledger, revision, time.time())
+            log.warning("On mesh %r the model %s (%s).", mesh.name, change, latest.accuracy())
+        if news := latest.wrong_clocks.keys() - (before.wrong_clocks if before else ()):
+            named = {name: latest.wrong_clocks[name] for name in nsmallest(MAX_LOGGED_CLOCKS, news)}
+            text = "On mesh %r, %d more routers have a wrong clock, which NTP would mend. Seconds ahead: %r"
+            log.warning(text, mesh.name, len(news), named)
+        return replace(latest, day=before.day, day_revision=before.day_revision) if before else latest
 
     def recall(self, owned: OwnedMesh) -> Latest:
-        """Work the last round out again, unpublished, for a worker that has only just taken the mesh over."""
-        clock = owned.mesh.clock
-        outlook, _ = self.look_ahead(owned, clock.origin * owned.mesh.window_s)
-        return Latest.of(outlook, owned.ledger, 0, clock.sent_at_ms / 1000)
+        """Work the last rounds out again, unpublished, for a worker that has just taken the mesh over."""
+        mesh = owned.mesh
+        hour = self.forecast(owned, mesh.clock.origin * mesh.window_s, HOUR)[0]
+        return Latest.of(mesh, owned.ledger, hour, 0, mesh.clock.sent_at_ms / 1000)
 
-    def retire(self, owned: OwnedMesh, forgotten: list[str]) -> None:
+    def retire(self, owned: OwnedMesh) -> None:
         """The last routers of a mesh are gone, and with them its rounds."""
-        owned.ledger.alerts.forget(owned.mesh.name, forgotten)
+        owned.ledger.alerts.forget_all(owned.mesh.name)
         owned.ledger.unsaved = owned.unsaved = True
         self.status.latest.pop(owned.mesh.name, None)
         self.status.expect_round(owned.mesh, False)
@@ -103,8 +132,12 @@ class Rounds:
         """Publish the alerts that have been saved. A crash before the next save sends them again."""
         for owned in meshes:
             if alerts := owned.ledger.alerts.unsent:
-                for alert in alerts:
-                    self.outbox.add("alerts", f"{alert['mesh']}/{alert['node_id']}".encode(), encode(alert))
+                for topic, key, record in alerts:
+                    self.add([topic], key, record)
                 await self.outbox.flush()
                 alerts.clear()
                 owned.ledger.unsaved = owned.unsaved = True
+
+
+def has_routers(mesh: Mesh, origin_s: int) -> bool:
+    return len(mesh.routers(origin_s // mesh.window_s)) > 0

@@ -5,38 +5,15 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from threading import Lock
-from typing import Self
 
-import numpy as np
-
-from schemas.columns import Floats
 from schemas.inputs import DEFAULT_MESH
 from streams.batch import Refusal
-from streams.rounds.ledger import Ledger
 from streams.rounds.mesh import Mesh
-from streams.rounds.outlook import Outlook
+from streams.runtime.latest import Latest
 
 # Time for a round to be worked out and stored: a fixed part, and more for a large mesh.
 ROUND_ALLOWANCE_S, ROUTERS_PER_S = 15, 500
 MAX_LOGGED_REFUSALS = 500
-
-
-@dataclass(frozen=True, eq=False)
-class Latest:
-    """A mesh's newest round. It shares nothing with the mesh, so any thread may read it at any time."""
-
-    outlook: Outlook
-    revision: int
-    sent_at_s: float
-    tallies: Floats
-    """[row, node]; see `streams.rounds.accuracy`."""
-    alerts: frozenset[str]
-
-    @classmethod
-    def of(cls, outlook: Outlook, ledger: Ledger, revision: int, sent_at_s: float) -> Self:
-        held = ledger.accuracy.tallies
-        tallies = np.pad(held, ((0, 0), (0, 1)))[:, np.minimum(outlook.routers, held.shape[1])]
-        return cls(outlook, revision, sent_at_s, tallies, frozenset(ledger.alerts.active))
 
 
 @dataclass

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from meshcast.cli.main import main
+from models.context import HOUR
 from schemas.times import to_ms
 from streams.rounds.accuracy import summary
 from streams.runtime.partition import Partition
@@ -64,8 +65,8 @@ def test_state_has_the_graph_and_its_routes():
 
 def test_state_has_the_alerts_and_the_accuracy():
     ledger = restored().ledger
-    assert set(ledger.alerts.active) == truth.ALERTED
-    assert summary(ledger.accuracy.tallies.sum(axis=1)) == pytest.approx(
+    assert set(ledger.alerts.by_router) == truth.ALERTED
+    assert summary(ledger.accuracy[HOUR].tallies.sum(axis=1)) == pytest.approx(
         stored.WORKER["meshes"][0]["accuracy"]
     )
 

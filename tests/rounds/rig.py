@@ -6,7 +6,6 @@ from collections import defaultdict
 
 import numpy as np
 
-from models.context import HORIZON_STEPS
 from streams.rounds.mesh import Mesh, Step
 from streams.rounds.snapshot import Snapshot
 from streams.runtime.models import Models
@@ -29,7 +28,7 @@ class Scaled:
     def forecast(self, context):
         values, _ = context.read(np.arange(1, 25), slice(None))
         newest = np.take_along_axis(values, np.isfinite(values).argmax(0)[None], 0)
-        return (self.factor * newest[..., None] * SPREAD).repeat(HORIZON_STEPS, axis=0)
+        return (self.factor * newest[..., None] * SPREAD).repeat(context.horizon.steps, axis=0)
 
 
 def channel(source, target, capacity_bps=None, **more):
@@ -65,8 +64,8 @@ class Rig:
     def __init__(self, *graph, model=None, **settings):
         self.status, self.topics, self.window, self.blocks = WorkerStatus(), Topics(list), 0, {}
         self.models = Models(lambda: model or Scaled(), None, self.status)
-        self.rounds = Rounds(Settings(**settings), self.models, self.topics, self.status)
-        mesh = Mesh("default", WINDOW_S)
+        self.rounds = Rounds(self.models, self.topics, self.status)
+        mesh = Mesh("default", WINDOW_S, **settings)
         self.owned = OwnedMesh(mesh, Snapshot(mesh))
         self.add(graph)
 
@@ -103,6 +102,11 @@ class Rig:
 
     def alerts(self, node_id=None):
         return [each["reason"] for each in self.topics["alerts"] if node_id in (None, each["node_id"])]
+
+    def events(self, kind):
+        """The router, and `raised` or the reason for clearing, of each record of one kind on `alerts.all`."""
+        found = [each for each in self.topics["alerts.all"] if each["kind"] == kind]
+        return [(each.get("node_id"), each.get("reason", each["state"])) for each in found]
 
     def restart(self):
         """Go on from what a save would have stored of the ledger."""

@@ -1,12 +1,12 @@
+import numpy as np
 import pytest
 
-from streams.rounds.accuracy import JUDGED_WINDOWS, RECOVERY_WINDOWS, summary
+from streams.rounds.fallback import JUDGED_WINDOWS, RECOVERY_WINDOWS
 from tests.rounds.rig import M, Rig, Scaled
 
 
 def scores(rig, node=None):
-    tallies = rig.status.latest["default"].tallies
-    return summary(tallies.sum(axis=1) if node is None else tallies[:, node])
+    return rig.status.latest["default"].accuracy(node)
 
 
 def play(rig, rounds):
@@ -92,3 +92,33 @@ def test_scores_and_verdict_outlast_restarts(condemned):
         restarted.restart()
     assert restarted.topics["rounds"] == condemned.topics["rounds"]
     assert scores(restarted) == scores(condemned)
+
+
+class Misjudging(Scaled):
+    """Has a factor for each router."""
+
+    def forecast(self, context):
+        factors = np.array([self.factor.get(name, 1) for name in context.node_ids], np.float32)
+        return Scaled().forecast(context) * factors[:, None, None]
+
+
+@pytest.mark.parametrize("others", ["a", "abcde"])
+def test_one_huge_router_cannot_condemn_the_model(others):
+    rig = Rig(model=Misjudging({"huge": 3}))
+    for _ in range(JUDGED_WINDOWS + 10):
+        rig.round(huge=1e13, **dict.fromkeys(others, M))
+    assert rig.status.fallback_rounds == 0
+
+
+def test_one_huge_router_cannot_save_the_model_and_nor_can_idle_ones():
+    rig = Rig(model=Misjudging({"a": 3, "b": 3}))
+    for _ in range(JUDGED_WINDOWS + 3):
+        rig.round(huge=1e13, a=M, b=M, idle=0, unused=0, spare=0)
+    assert rig.topics["rounds"][-1]["fallback"] == "inaccurate"
+
+
+@pytest.mark.parametrize(("factors", "taken"), [({"huge": 9}, "new"), ({"a": 9, "b": 9}, "scaled")])
+def test_one_huge_router_does_not_decide_on_a_new_model(factors, taken):
+    rig = Rig()
+    rig.models.candidate = Misjudging(factors, "new")
+    assert rig.round(huge=1e13, a=M, b=M)["a"]["model"] == taken

@@ -4,7 +4,8 @@ from collections import defaultdict
 
 import pytest
 
-from tests.series.driver import T0, Live, steady
+from tests.rounds.rig import route
+from tests.series.driver import T0, Live, batches, steady
 from tests.series.test_rounds import DAY_S, polls, statuses
 
 
@@ -223,3 +224,39 @@ def test_a_restart_repeats_no_round_and_keeps_an_amendment(live):
     live.save()
     live.crash()
     assert [live.wait(60), live.wait(60)] == [30, None]
+
+
+@pytest.fixture
+def routed():
+    live = Live()
+    live.feed([route("a", "bc", "b"), route("b", "ac"), route("c", "ab"), *polls(0, 9000)])
+    live.wait(10)
+    return live
+
+
+@pytest.mark.parametrize(
+    "changes", [[route("a", "bc", "c", 9010)], [route("b", "a", None, 9010), route("c", "a", None, 9010)]]
+)
+def test_a_new_next_hop_or_a_lost_link_sends_the_round_again_in_a_second(routed, changes):
+    assert [routed.send(changes), routed.wait(1), routed.wait(100)] == [None, 30, None]
+
+
+def test_a_reroute_outlasts_a_restart(routed):
+    routed.mesh.add(*batches([route("a", "bc", "c", 9010)]))
+    routed.save()
+    routed.crash()
+    assert [routed.wait(0), routed.wait(1)] == [None, 30]
+
+
+def test_jittering_qualities_send_nothing_again(routed):
+    for at in range(1, 9):
+        routed.send([route("a", [{"node_id": peer, "quality": at / 10} for peer in "bc"], "b", 9010 + at)])
+        routed.wait(5)
+    assert routed.origins == [30]
+
+
+def test_flapping_routes_cost_a_few_rounds_in_a_window(routed):
+    for at in range(280):
+        routed.send([route("a", "bc", "cb"[at % 2], 9010 + at)])
+        routed.wait(1)
+    assert 4 <= len(routed.origins) <= 9

@@ -57,6 +57,7 @@ OUTPUTS = {
     "rounds": compacted(whole_for_ms=2 * DAY_MS),
     "topology": compacted(whole_for_ms=0),
     "alerts": kept(days=30),
+    "alerts.all": {**LATEST_FORECASTS, "min.compaction.lag.ms": 7 * DAY_MS},
     "dead-letters": kept(days=14),
     # Workers answer each other's dashboard requests here.
     "dashboard": {"cleanup.policy": "delete", "retention.ms": 10 * MINUTE_MS, "segment.ms": 10 * MINUTE_MS},
