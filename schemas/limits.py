@@ -1,6 +1,8 @@
 """The most that Meshcast accepts. Past a limit a record becomes a dead letter."""
 
 MAX_MESSAGE_BYTES = 8 << 20
+MAX_BATCH_BYTES = 128 << 20
+"""Of the messages that a producer has compressed together."""
 MAX_MESSAGE_RECORDS = 250_000
 """More good records than that do not fit in a message."""
 MAX_ID_LENGTH = 256

@@ -146,6 +146,9 @@ class DayAhead(Output):
     origin: datetime = Field(description="A whole hour.")
     window_s: int = Field(description="Of the windows whose peak is forecast; a step is an hour.")
     revision: int
+    records: int | None = Field(
+        None, description="How many this revision has, of routers and links together."
+    )
     node_id: str | None = None
     model: str | None = None
     status: PredictionStatus | None = None

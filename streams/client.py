@@ -6,48 +6,72 @@ for each in rounds():
     for node_id, prediction in each.predictions.items():
         if prediction.total:
             print(each.origin, node_id, max(prediction.total.p90))
+    for (source, target), link in each.links.items():
+        print(source, target, link.overload_chance)
 """
 
 import asyncio
+import logging
 import sys
-from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Generator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncGenerator, Coroutine, Generator
+from contextlib import aclosing
 from threading import Thread
-from typing import Any, TypeVar
-
-from aiokafka import AIOKafkaConsumer, TopicPartition
-from aiokafka.errors import KafkaError
+from typing import Any, Literal, TypeVar, overload
 
 from streams.errors import MeshcastError
-from streams.runtime.kafka.assembly import Assembly, CompleteRound
-from streams.runtime.kafka.connection import check_broker, client_options
+from streams.runtime.kafka.assembly import Assembly, CompleteDay, CompleteRound, WholeRound, header
+from streams.runtime.kafka.connection import check_broker, consumer_of, existing, read_until
 from streams.settings import Settings
 
-__all__ = ["CompleteRound", "MeshcastError", "Settings", "follow", "rounds"]
+__all__ = ["CompleteDay", "CompleteRound", "MeshcastError", "Settings", "follow", "rounds"]
 
+log = logging.getLogger(__name__)
 Result = TypeVar("Result")
+AnyRound = WholeRound[Any, Any]
+NEEDED_TOPICS = {"hour": ["rounds", "predictions.latest"], "day": ["day-ahead"]}
 
 
+@overload
 def rounds(
-    settings: Settings | None = None, *, mesh: str | None = None, timeout_s: float | None = None
-) -> Generator[CompleteRound, None, None]:
+    settings: Settings | None = None,
+    *,
+    mesh: str | None = None,
+    timeout_s: float | None = None,
+    horizon: Literal["hour"] = "hour",
+) -> Generator[CompleteRound, None, None]: ...
+@overload
+def rounds(
+    settings: Settings | None = None,
+    *,
+    mesh: str | None = None,
+    timeout_s: float | None = None,
+    horizon: Literal["day"],
+) -> Generator[CompleteDay, None, None]: ...
+def rounds(
+    settings: Settings | None = None,
+    *,
+    mesh: str | None = None,
+    timeout_s: float | None = None,
+    horizon: str = "hour",
+) -> Generator[AnyRound, None, None]:
     """Yield each mesh's latest round, however old, and then every new one, once and in order.
 
     settings:  where the broker is; by default from the MESHCAST_* environment variables
     mesh:      follow only this one
     timeout_s: raise TimeoutError after waiting this long for a round
+    horizon:   "hour" for the next twelve windows, or "day" for the next 24 hours, once an hour
     """
     # The loop has a thread of its own, so that it keeps its connections while the caller is busy.
     loop = asyncio.new_event_loop()
     thread = Thread(target=loop.run_forever, daemon=True)
     thread.start()
-    source = follow(settings, mesh=mesh)
-    fetching: list[asyncio.Task[CompleteRound]] = []
+    source = read_rounds(settings, mesh, horizon)
+    fetching: list[asyncio.Task[AnyRound]] = []
 
     def call(coroutine: Coroutine[Any, Any, Result]) -> Result:
         return asyncio.run_coroutine_threadsafe(coroutine, loop).result()
 
-    async def fetch() -> CompleteRound:
+    async def fetch() -> AnyRound:
         fetching[:] = [asyncio.ensure_future(anext(source))]
         if not (await asyncio.wait(fetching, timeout=timeout_s))[0]:
             raise TimeoutError(f"No round came within {timeout_s} s: check that a worker is getting traffic.")
@@ -71,48 +95,69 @@ def rounds(
             loop.close()
 
 
-async def follow(
-    settings: Settings | None = None, *, mesh: str | None = None
-) -> AsyncGenerator[CompleteRound, None]:
+@overload
+def follow(
+    settings: Settings | None = None, *, mesh: str | None = None, horizon: Literal["hour"] = "hour"
+) -> AsyncGenerator[CompleteRound, None]: ...
+@overload
+def follow(
+    settings: Settings | None = None, *, mesh: str | None = None, horizon: Literal["day"]
+) -> AsyncGenerator[CompleteDay, None]: ...
+def follow(
+    settings: Settings | None = None, *, mesh: str | None = None, horizon: str = "hour"
+) -> AsyncGenerator[AnyRound, None]:
     """`rounds`, for asyncio."""
-    settings = settings or Settings.from_environment()
-    await check_broker(settings)
-    markers, predictions = settings.topic("rounds"), settings.topic("predictions.latest")
-    assembly = Assembly(mesh)
-    async with consumer_of(settings) as consumer:
-        # Subscribing to a topic that is not there yet would create it, with the wrong retention.
-        while not {markers, predictions} <= await consumer.topics():
-            await asyncio.sleep(0.25)
-    async with consumer_of(settings, markers) as consumer:
-        async for value in stored_values(consumer):
-            assembly.start_from(value)
-    async with consumer_of(settings, markers, predictions) as consumer:
-        async for message in consumer:
-            for whole in assembly.add(message.value):
+    return read_rounds(settings, mesh, horizon)
+
+
+async def read_rounds(
+    settings: Settings | None, mesh: str | None, horizon: str
+) -> AsyncGenerator[AnyRound, None]:
+    if horizon not in NEEDED_TOPICS:
+        raise MeshcastError(f'The horizon is "hour" or "day", not {horizon!r}.')
+    settings, needed, assembly = (
+        settings or Settings.from_environment(),
+        NEEDED_TOPICS[horizon],
+        Assembly(mesh),
+    )
+    await check_broker(settings, *needed)
+    while await existing(settings, *needed) != needed:
+        await asyncio.sleep(0.25)
+    has_warned = False
+    while True:
+        # An older worker has no topic for links, and a login may have no right to see it.
+        links = await existing(settings, "links") if horizon == "hour" else []
+        assembly.reads_links, assembly.has_missed_links = bool(links), False
+        async with aclosing(read_topics(settings, needed + links, assembly)) as source:
+            async for whole in source:
+                if assembly.has_missed_links:
+                    if await existing(settings, "links"):
+                        break
+                    if not has_warned:
+                        log.warning("Rounds come without links: grant Read on %s.", settings.topic("links"))
+                        has_warned = True
                 yield whole
 
 
-@asynccontextmanager
-async def consumer_of(settings: Settings, *topics: str) -> AsyncIterator[AIOKafkaConsumer]:
-    """Reads every partition from its start, in no group, so that it leaves nothing on the broker."""
-    consumer = AIOKafkaConsumer(
-        *topics, auto_offset_reset="earliest", metadata_max_age_ms=30_000, **client_options(settings)
-    )
-    try:
-        await consumer.start()
-        yield consumer
-    except KafkaError as error:
-        raise MeshcastError(
-            f"Cannot read the forecasts at {settings.broker} ({type(error).__name__}): "
-            "check Kafka's health and this user's rights."
-        ) from None
-    finally:
-        await consumer.stop()
-
-
-async def stored_values(consumer: AIOKafkaConsumer) -> AsyncIterator[bytes | None]:
-    ends: dict[TopicPartition, int] = await consumer.end_offsets(list(consumer.assignment()))
-    for partition, end in ends.items():
-        while await consumer.position(partition) < end:
-            for message in (await consumer.getmany(partition, timeout_ms=500)).get(partition, []):
-                yield message.value
+async def read_topics(
+    settings: Settings, topics: list[str], assembly: Assembly
+) -> AsyncGenerator[AnyRound, None]:
+    """Of the rounds that are stored at the start, yield only each mesh's newest."""
+    async with consumer_of(settings, *topics) as consumer:
+        ends = await consumer.end_offsets(list(consumer.assignment()))
+        # A mesh's markers share a partition, so the newest is the last, whatever its revision.
+        markers = {place: end for place, end in ends.items() if place.topic == settings.topic("rounds")}
+        last = {
+            found.mesh: (found.revision, message.value)
+            async for message in read_until(consumer, markers)
+            if (found := header(message.value))
+        }
+        assembly.first_wanted = {name: revision for name, (revision, _) in last.items()}
+        newest = {whole.mesh: whole for _, marker in last.values() for whole in assembly.add(marker)}
+        async for message in read_until(consumer, ends):
+            newest |= {whole.mesh: whole for whole in assembly.add(message.value, was_stored=True)}
+        for whole in newest.values():
+            yield whole
+        async for message in consumer:
+            for whole in assembly.add(message.value):
+                yield whole

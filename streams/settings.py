@@ -33,6 +33,8 @@ class Settings(BaseModel):
     partitions: int = Field(default=4, ge=1)
     replication_factor: int | None = Field(default=None, ge=1)
     """For the topics that Meshcast creates; by default three, or as many as there are brokers."""
+    compression: Literal["none", "gzip", "snappy", "lz4", "zstd"] | None = None
+    """The codec for all that is written, where a broker takes only some."""
 
     security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
     sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"

@@ -92,12 +92,12 @@ async def publish(args: argparse.Namespace, settings: "Settings", windows: int) 
     from schemas.limits import MAX_ID_LENGTH
     from streams.runtime.kafka.connection import check_broker
     from streams.runtime.kafka.outbox import Outbox
-    from streams.runtime.kafka.topics import ensure_topics
+    from streams.runtime.kafka.topics import ensure_inputs
 
     if not re.fullmatch(MESH_PATTERN, args.mesh[: MAX_ID_LENGTH + 1]) or len(args.mesh) > MAX_ID_LENGTH:
         raise MeshcastError(f"--mesh should be up to {MAX_ID_LENGTH} printable characters, without a slash.")
     await check_broker(settings)
-    await ensure_topics(settings)
+    await ensure_inputs(settings)
     start_s = int(time.time()) - windows * settings.window_s
     mesh = build_mesh(args.routers, args.seed)
     traffic = simulate_ahead(mesh, start_s, windows, settings.window_s, args.seed)

@@ -1,7 +1,10 @@
 """Configures Faust, and starts and stops the two stages with it."""
 
 import asyncio
+import ctypes
+import gc
 import os
+import platform
 import socket
 import sys
 import threading
@@ -10,25 +13,22 @@ from functools import partial
 from typing import Any, NoReturn
 
 import faust
+import pyarrow as pa
 from faust.app.base import BootStrategy
-from faust.transport.drivers.aiokafka import Transport
 from faust.types import Message, TopicT
 from yarl import URL
 
 from models.errors import ModelError
 from streams.errors import MeshcastError
-from streams.runtime.consumer import FetchConsumer
 from streams.runtime.ingest import Ingest
+from streams.runtime.internals import AcknowledgedTable, FetchApp
 from streams.runtime.kafka.connection import check_broker, client_options
 from streams.runtime.kafka.outbox import Outbox
-from streams.runtime.kafka.topics import ensure_topics, wait_for_group
-from streams.runtime.memory import collect_less_often, reuse_freed_memory
+from streams.runtime.kafka.topics import INPUTS, INTERNAL, OUTPUTS, ensure_topics, wait_for_group
 from streams.runtime.models import Models
 from streams.runtime.owner import Owner
-from streams.runtime.recovery import Tables
 from streams.runtime.rounds import Rounds
 from streams.runtime.status import WorkerStatus
-from streams.runtime.store import AcknowledgedTable
 from streams.settings import Settings
 from streams.web.listener import listen, url_of
 from streams.web.server import serve
@@ -36,10 +36,8 @@ from streams.web.server import serve
 # A stop does not wait for ever on a broker that is down: what was not committed is read again.
 STOP_TIMEOUT_S = 20
 EXIT_TIMEOUT_S = 30
-
-
-class FetchTransport(Transport):
-    Consumer = FetchConsumer
+# glibc's names for them, from malloc.h.
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8
 
 
 class Unchanged(faust.Schema[Any, Any]):
@@ -83,23 +81,23 @@ def fail(error: Exception) -> NoReturn:
     raise SystemExit(1)
 
 
-class Application(faust.App):
+class Application(FetchApp):
     BootStrategy = Boot
 
     def __init__(self, settings: Settings) -> None:
-        self.settings, self.client_options = settings, client_options(settings)
+        self.settings = settings
         super().__init__(
             settings.topic("workers"),
-            broker=[f"kafka://{address}" for address in self.client_options["bootstrap_servers"]],
+            client_options(settings),
             datadir=settings.data_dir / settings.topic("worker"),
             Worker=Worker,
-            Table=AcknowledgedTable,
-            TableManager=Tables,
             web_bind="127.0.0.1",
             topic_allow_declare=False,
             topic_disable_leader=True,
             table_standby_replicas=0,
             stream_wait_empty=False,
+            # A changelog that was deleted and written again ends before the offset that Faust remembers.
+            recovery_consistency_check=False,
             # A killed worker's partitions wait this long for another, its own restart included.
             broker_session_timeout=10,
             broker_heartbeat_interval=1,
@@ -108,7 +106,6 @@ class Application(faust.App):
         )
         self.status = WorkerStatus()
         self.listener: socket.socket | None = None
-        self.refusal: MeshcastError | None = None
         self.resources = AsyncExitStack()
         self.state_table, self.graph_table = self.stored("state"), self.stored("graph")
 
@@ -122,7 +119,7 @@ class Application(faust.App):
         return table
 
     def deliveries(self, *names: str) -> TopicT:
-        """Topics whose events are whole deliveries; see `streams.runtime.consumer`."""
+        """Topics whose events are whole deliveries; see `streams.runtime.internals`."""
         return self.topic(
             *map(self.settings.topic, names), schema=Unchanged(key_serializer="raw"), acks=False
         )
@@ -130,12 +127,6 @@ class Application(faust.App):
     @property
     def web_server_url(self) -> URL:
         return URL(url_of(self.listener) if self.listener else "")
-
-    def _new_transport(self) -> FetchTransport:
-        return FetchTransport(self.conf.broker_consumer, self)
-
-    def _create_directories(self) -> None:
-        """All state is in Kafka, so a worker needs no disk."""
 
     async def prepare(self) -> None:
         reuse_freed_memory()
@@ -145,10 +136,13 @@ class Application(faust.App):
         load = partial(load_forecaster, self.settings.model, self.settings.device)
         models = Models(load, self.settings.model, self.status)
         await ensure_topics(self.settings)
+        await check_broker(self.settings, *INPUTS, *OUTPUTS, *INTERNAL)
         await wait_for_group(self.settings)
-        # Outside programs may lack a codec, so only the internal topics are compressed.
-        public = await self.resources.enter_async_context(Outbox(self.settings, patience_s=None))
-        internal = await self.resources.enter_async_context(Outbox(self.settings, "snappy", patience_s=None))
+        public, internal = [
+            await self.resources.enter_async_context(Outbox(self.settings, codec, None, self.status.problems))
+            # Every outside program can read gzip. The workers' own topics take the quicker snappy.
+            for codec in ("gzip", "snappy")
+        ]
         self.state_table.outbox = self.graph_table.outbox = internal
         self.ingest = Ingest(public, internal, self.status)
         tables = self.state_table, self.graph_table
@@ -163,23 +157,32 @@ class Application(faust.App):
         assigned = self.assignor.assigned_actives()
         return self.rebalancing or any(tp.topic == self.settings.topic("batches") for tp in assigned)
 
-    def refuse(self, error: MeshcastError) -> None:
-        self.refusal = error
-        self.stopping = asyncio.ensure_future(self.beacon.root.data.stop())  # type: ignore[union-attr]
-
     async def on_stop(self) -> None:
         # Faust's own stop has no time limit, and ending at any moment is as safe as a crash.
         deadline = threading.Timer(EXIT_TIMEOUT_S, os._exit, [int(bool(self.refusal or self.crashed))])
         deadline.daemon = True
         deadline.start()
-        if isinstance(self._consumer, FetchConsumer) and not (self.refusal or self.crashed):
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._consumer.finish(), STOP_TIMEOUT_S)
+        with suppress(TimeoutError, MeshcastError):
+            await asyncio.wait_for(self.finish(), STOP_TIMEOUT_S)
         await super().on_stop()
 
     async def on_shutdown(self) -> None:
         with suppress(TimeoutError):
             await asyncio.wait_for(self.resources.aclose(), 2)
+
+
+def reuse_freed_memory() -> None:
+    """Threads share one heap, which serves blocks of up to 32 MiB and keeps up to 1 GiB free at its top."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, value in (M_ARENA_MAX, 1), (M_MMAP_THRESHOLD, 32 << 20), (M_TRIM_THRESHOLD, 1 << 30):
+            ctypes.CDLL(None).mallopt(option, value)
+        pa.set_memory_pool(pa.system_memory_pool())
+
+
+def collect_less_often() -> None:
+    """A full collection walks all of torch's objects and every graph, and finds next to nothing."""
+    gc.freeze()
+    gc.set_threshold(*gc.get_threshold()[:2], 300)
 
 
 def create_app() -> Application:

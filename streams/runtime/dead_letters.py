@@ -4,11 +4,11 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-import orjson
+import msgspec
 
 from schemas.outputs import SCHEMA
-from streams.batch import Refusal
-from streams.runtime.kafka.outbox import Outbox
+from streams.batch import Batch, Refusal
+from streams.runtime.kafka.outbox import Outbox, TooLarge
 from streams.runtime.status import WorkerStatus
 from streams.runtime.wire import Source
 
@@ -24,8 +24,13 @@ def send_dead_letters(
         status.refused.add(refusal, records, time.time())
         known = {name: value for name, value in refusal._asdict().items() if value is not None}
         place = {"topic": source.topic, "partition": source.partition, "offset": known.pop("position")}
-        letter = orjson.dumps({"schema": SCHEMA, **known, **place, "records": records})
-        outbox.add("dead-letters", source.topic.encode(), letter, source.partition)
+        letter = msgspec.json.encode({"schema": SCHEMA, **known, **place, "records": records})
+        outbox.add("dead-letters", source.topic.encode(), letter)
+
+
+def refuse_batch(batch: Batch, code: str, reason: str) -> Iterator[Refusal]:
+    for position in [*batch.readings.position.tolist(), *(position for position, _ in batch.updates)]:
+        yield Refusal(position, code, reason, batch.mesh)
 
 
 def condensed(refusals: Iterable[Refusal]) -> Iterator[tuple[Refusal, int]]:
@@ -41,3 +46,11 @@ def condensed(refusals: Iterable[Refusal]) -> Iterator[tuple[Refusal, int]]:
             rest.setdefault(cause, refusal)
     for cause, refusal in rest.items():
         yield refusal, counts[cause] - LETTERS_PER_CAUSE
+
+
+async def flush_what_fits(outbox: Outbox, status: WorkerStatus) -> None:
+    """For messages on which no others depend: one that is too large is reported, and left out."""
+    try:
+        await outbox.flush()
+    except TooLarge as error:
+        status.report(f"/size/{error.messages[0][0]}", str(error))

@@ -1,7 +1,7 @@
 """What the consumer hands to an agent: everything that one poll brought, as a single event."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 
@@ -12,7 +12,9 @@ class Fetch:
     topic: str
     partition: int
     values: list[bytes] = field(default_factory=list)
-    offsets: Sequence[int] = ()
+    offsets: list[int] = field(default_factory=list)
+    oversized: list[int] = field(default_factory=list)
+    """The first offset of each batch that was passed over, because it does not unpack within the limit."""
     next_offset: int | None = None
     lag: int | None = None
     """How many more messages wait, if the broker has said."""

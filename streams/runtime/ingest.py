@@ -6,17 +6,19 @@ import time
 from collections.abc import Iterator, Sequence
 
 from schemas.inputs import TOPICS, Kind
-from streams.batch import Batch
+from schemas.limits import MAX_BATCH_BYTES
+from streams.batch import Batch, Refusal
 from streams.ingest.decoder import Intake
 from streams.ingest.messages import read_messages
-from streams.runtime.dead_letters import send_dead_letters
+from streams.runtime.dead_letters import flush_what_fits, refuse_batch, send_dead_letters
 from streams.runtime.delivery import Delivery, Fetch
-from streams.runtime.kafka.outbox import Outbox
+from streams.runtime.kafka.outbox import Outbox, TooLarge
 from streams.runtime.status import WorkerStatus
-from streams.runtime.wire import Source, pack
+from streams.runtime.wire import Source, halves, pack, unpack
 
 log = logging.getLogger(__name__)
 KINDS = {topic: kind for kind, topic in TOPICS.items()}
+OVERSIZED = f"Messages that are compressed together must unpack to at most {MAX_BATCH_BYTES >> 20} MiB."
 
 
 class Ingest:
@@ -27,22 +29,39 @@ class Ingest:
         # Topology goes first, so that a round sees the graph that was sent along with its traffic.
         for fetch in sorted(delivery.fetches, key=lambda fetch: fetch.topic.endswith(".traffic")):
             self.status.lag[fetch.topic, fetch.partition] = fetch.lag or 0
-            if fetch.values:
+            if fetch.values or fetch.oversized:
                 self.pass_on(fetch)
                 await asyncio.sleep(0)
-        await asyncio.gather(self.internal.flush(), self.public.flush())
+        try:
+            await self.internal.flush()
+        except TooLarge as error:
+            reason = f"The record is too large for {self.internal.settings.topic('batches')}."
+            for _, message in error.messages:
+                batch, source, _ = unpack(bytes(message.value or b""))
+                send_dead_letters(self.public, self.status, source, refuse_batch(batch, "too_large", reason))
+        await flush_what_fits(self.public, self.status)
         for fetch in delivery.fetches:
             fetch.commit = fetch.next_offset
 
     def pass_on(self, fetch: Fetch) -> None:
         source, kind = Source(fetch.topic, fetch.partition), KINDS[fetch.topic.rpartition(".")[2]]
+        refusals = (Refusal(offset, "batch_too_large", OVERSIZED) for offset in fetch.oversized)
+        send_dead_letters(self.public, self.status, source, refusals)
         for intake, batches in decode(fetch.values, fetch.offsets, kind, time.time_ns() // 1_000_000):
             for batch in batches:
                 self.status.records += len(batch.readings) + len(batch.updates)
                 for value in pack(batch, source, behind=bool(fetch.lag)):
-                    self.internal.add("batches", batch.mesh.encode(), value)
+                    self.internal.add("batches", batch.mesh.encode(), value, split=halve_batch)
             self.status.repairs += intake.repairs
             send_dead_letters(self.public, self.status, source, intake.refusals)
+
+
+def halve_batch(value: bytes) -> list[bytes]:
+    batch, source, behind = unpack(value)
+    if max(len(batch.readings), len(batch.updates)) <= 1:
+        return [value]
+    first, second = halves(batch)
+    return [*pack(first, source, True), *pack(second, source, behind)]
 
 
 def decode(

@@ -2,26 +2,31 @@
 
 import asyncio
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 
-import orjson
+import msgspec
 
 from schemas.limits import MAX_MESHES
 from streams.batch import Batch, Refusal
+from streams.errors import MeshcastError
 from streams.rounds.mesh import Step
 from streams.rounds.window_lines import window_lines
-from streams.runtime.dead_letters import send_dead_letters
+from streams.runtime.dead_letters import flush_what_fits, refuse_batch, send_dead_letters
 from streams.runtime.delivery import Delivery, Fetch
-from streams.runtime.kafka.outbox import MAX_VALUE_BYTES, Outbox
+from streams.runtime.internals import AcknowledgedTable
+from streams.runtime.kafka.outbox import MAX_VALUE_BYTES, Outbox, halve_lines
+from streams.runtime.kafka.topics import ensure_topics
 from streams.runtime.partition import OwnedMesh, Partition
 from streams.runtime.rounds import Rounds
 from streams.runtime.status import WorkerStatus
-from streams.runtime.store import AcknowledgedTable
+from streams.runtime.store import keep_only
 from streams.runtime.wire import Source, unpack
 from streams.settings import Settings
 from topology.netjson import router_graph
 
 SAVE_EVERY_S = 10.0
+PROBE_EVERY_S = 10.0
+REST_AFTER_FAILURE_MS = 10_000
 # However large a mesh, saving it or redrawing its graph takes no more than about this share of the time.
 TIME_SHARE = 0.1
 BACKLOG_REPORT_MS = 3_000
@@ -38,18 +43,14 @@ class Owner:
     def __init__(
         self,
         settings: Settings,
-        tables: tuple[AcknowledgedTable, AcknowledgedTable],
+        tables: Sequence[AcknowledgedTable],
         outbox: Outbox,
         rounds: Rounds,
         status: WorkerStatus,
     ) -> None:
-        self.settings, self.tables, self.outbox, self.rounds, self.status = (
-            settings,
-            tables,
-            outbox,
-            rounds,
-            status,
-        )
+        self.settings, self.tables, self.outbox = settings, tables, outbox
+        self.rounds, self.status = rounds, status
+        self.probe_at_s = 0.0
         self.partitions: dict[int, Partition] = {}
         self.busy = asyncio.Lock()
         """Held while the meshes may change; the web server takes it to read one."""
@@ -62,30 +63,51 @@ class Owner:
 
     async def handle(self, delivery: Delivery) -> None:
         async with self.busy:
-            await self.cycle(delivery)
+            if not self.partitions:
+                await asyncio.to_thread(self.load, {fetch.partition for fetch in delivery.fetches})
+            if delivery.is_last or time.monotonic() >= self.probe_at_s:
+                await self.probe()
+            for fetch in delivery.fetches:
+                self.status.lag[fetch.topic, fetch.partition] = fetch.lag or 0
+                partition = self.partitions[fetch.partition]
+                if not delivery.is_last:
+                    await self.work(partition, fetch, delivery)
+                if delivery.is_last or time.monotonic() >= partition.save_at_s:
+                    await self.save(partition, fetch, delivery)
+            if delivery.is_last:
+                # Whatever the next assignment, another worker may have had these partitions in between.
+                self.partitions, self.status.latest, self.status.lag = {}, {}, {}
+            self.status.cycled_at_s = time.time()
+            self.status.expire_problems(handed_over=delivery.is_last)
 
-    async def cycle(self, delivery: Delivery) -> None:
-        if not self.partitions:
-            self.partitions = await asyncio.to_thread(
-                self.load, {fetch.partition for fetch in delivery.fetches}
-            )
-            self.status.take_over(owned.mesh for owned in self.meshes.values())
-        for fetch in delivery.fetches:
-            self.status.lag[fetch.topic, fetch.partition] = fetch.lag or 0
-            partition = self.partitions[fetch.partition]
-            if not delivery.is_last:
-                await self.work(partition, fetch, delivery)
-            if delivery.is_last or time.monotonic() >= partition.save_at_s:
-                await self.save(partition, fetch, delivery)
-        if delivery.is_last:
-            # Whatever the next assignment, another worker may have had these partitions in between.
-            self.partitions, self.status.latest, self.status.lag = {}, {}, {}
-        self.status.cycled_at_s = time.time()
-
-    def load(self, partitions: set[int]) -> dict[int, Partition]:
+    def load(self, numbers: set[int]) -> None:
         for table in self.tables:
-            table.keep_only(partitions)
-        return {number: Partition(number, *self.tables, self.settings) for number in partitions}
+            keep_only(table, numbers)
+        self.partitions = {at: Partition(at, self.tables, self.settings, self.status) for at in numbers}
+        self.status.take_over(owned.mesh for owned in self.meshes.values())
+        self.probe_at_s = 0.0
+
+    async def probe(self) -> None:
+        """Notice a changelog that has been deleted, even while nothing is being saved to it."""
+        for partition in self.partitions.values():
+            partition.state.probe()
+            partition.graph.probe()
+        await self.tables[0].outbox.flush()
+        await self.replace_lost_state()
+        self.probe_at_s = time.monotonic() + PROBE_EVERY_S
+
+    async def replace_lost_state(self) -> None:
+        stores = [store for each in self.partitions.values() for store in (each.graph, each.state)]
+        if lost := [store for store in stores if store.is_lost]:
+            await ensure_topics(self.settings, is_running=True)
+        for store in lost:
+            await store.store_again()
+            topic = self.settings.topic(store.topic)
+            self.status.report(
+                f"/lost/{topic}",
+                f"{topic} was deleted or cut short, so this worker has stored its state there again. "
+                "To start afresh, stop every worker first.",
+            )
 
     async def work(self, partition: Partition, fetch: Fetch, delivery: Delivery) -> None:
         if fetch.values:
@@ -95,17 +117,15 @@ class Owner:
             if not await delivery.still_member():
                 return
             await partition.lease()
-        revision = partition.revision + 1
-        steps = (
-            await asyncio.to_thread(self.step_all, partition, revision, delivery.backlog)
-            if partition.meshes
-            else []
-        )
+        revision, steps = partition.revision + 1, []
+        if waiting := in_turn(partition.meshes.values(), now_ms()):
+            steps = await asyncio.to_thread(self.step_all, waiting, revision, delivery.backlog)
         if steps:
             partition.revision = revision
-        await self.outbox.flush()
+        await flush_what_fits(self.outbox, self.status)
         for owned, step in steps:
-            await self.rounds.publish(owned, step, revision)
+            with self.status.isolate(owned.mesh.name, "publish its round"):
+                await self.rounds.publish(owned, step, revision)
             if owned.ledger.alerts.unsent:
                 partition.save_at_s = 0.0
 
@@ -114,32 +134,46 @@ class Owner:
         for offset, value in zip(fetch.offsets, fetch.values, strict=True):
             try:
                 batch, source, behind = unpack(value)
-            except ValueError:
-                refusal = Refusal(offset, "not_a_batch", "Only workers may write to this topic.")
-                send_dead_letters(self.outbox, self.status, Source(fetch.topic, fetch.partition), [refusal])
-                continue
-            if batch.mesh not in partition.meshes and len(partition.meshes) >= MAX_MESHES:
-                send_dead_letters(self.outbox, self.status, source, too_many_meshes(batch))
-                continue
-            owned = partition.owned(batch.mesh)
-            owned.unsaved, owned.stepped_at_ms = True, 0
-            if len(batch.readings):
-                owned.backlogs[source.partition] = now + BACKLOG_REPORT_MS if behind else 0
-            send_dead_letters(self.outbox, self.status, source, owned.mesh.add(batch, now, source.partition))
+            except MeshcastError:
+                raise
+            except Exception:
+                source = Source(fetch.topic, fetch.partition)
+                refusals: Iterable[Refusal] = [
+                    Refusal(offset, "not_a_batch", "Only workers may write to this topic.")
+                ]
+            else:
+                refusals = self.add(partition, batch, source, behind, now)
+            send_dead_letters(self.outbox, self.status, source, refusals)
 
-    def step_all(self, partition: Partition, revision: int, backlog: bool) -> list[tuple[OwnedMesh, Step]]:
+    def add(
+        self, partition: Partition, batch: Batch, source: Source, behind: bool, now: int
+    ) -> Iterable[Refusal]:
+        if batch.mesh not in partition.meshes and len(partition.meshes) >= MAX_MESHES:
+            return refuse_batch(batch, "too_many_meshes", f"A partition may hold {MAX_MESHES:,} meshes.")
+        if batch.mesh not in partition.unreadable:
+            with self.status.isolate(batch.mesh, "take some records"):
+                owned = partition.owned(batch.mesh)
+                owned.unsaved, owned.stepped_at_ms = True, 0
+                if len(batch.readings):
+                    owned.backlogs[source.partition] = now + BACKLOG_REPORT_MS if behind else 0
+                return owned.mesh.add(batch, now, source.partition)
+        return refuse_batch(batch, "mesh_failed", "The worker failed on this mesh: see its log.")
+
+    def step_all(self, meshes: list[OwnedMesh], revision: int, backlog: bool) -> list[tuple[OwnedMesh, Step]]:
         """Queue each mesh's windows and graph, and return the steps that did something."""
         steps, now = [], now_ms()
-        for owned in in_turn(partition.meshes.values(), now):
-            mesh, owned.stepped_at_ms = owned.mesh, now
-            step = mesh.step(now, backlog or now < max(owned.backlogs.values(), default=0))
-            if step.windows or step.origin_s is not None or step.forgotten:
-                owned.unsaved = True
-                self.queue_windows(owned, step, revision)
-                steps.append((owned, step))
-            if now >= owned.graph_sent_at_ms or step.forgotten:
-                self.queue_graph(owned)
-            self.status.repairs += mesh.take_repairs()
+        for owned in meshes:
+            mesh, owned.stepped_at_ms, owned.paused_until_ms = owned.mesh, now, now + REST_AFTER_FAILURE_MS
+            with self.status.isolate(mesh.name, "work out its windows"):
+                step = mesh.step(now, backlog or now < max(owned.backlogs.values(), default=0))
+                if step.windows or step.origin_s is not None or step.forgotten:
+                    owned.unsaved = True
+                    self.queue_windows(owned, step, revision)
+                    steps.append((owned, step))
+                if now >= owned.graph_due_at_ms or step.forgotten:
+                    self.queue_graph(owned)
+                self.status.repairs += mesh.take_repairs()
+                owned.paused_until_ms = 0
         return steps
 
     def queue_windows(self, owned: OwnedMesh, step: Step, revision: int) -> None:
@@ -149,18 +183,21 @@ class Owner:
             start = 0
             while start < len(lines):
                 end = int(offsets[offsets.searchsorted(start + MAX_VALUE_BYTES, "right") - 1])
-                self.outbox.add("windows", owned.mesh.name.encode(), lines[start : end - 1])
+                self.outbox.add(
+                    "windows", owned.mesh.name.encode(), lines[start : end - 1], split=halve_lines
+                )
                 start = end
 
     def queue_graph(self, owned: OwnedMesh) -> None:
         began, mesh = now_ms(), owned.mesh
-        mesh.graph.links()
-        for router in mesh.graph.unpublished:
-            graph = router_graph(mesh.name, mesh.graph, router)
-            value = None if graph is None else orjson.dumps(graph)
-            self.outbox.add("topology", f"{mesh.name}/{router}".encode(), value)
-        mesh.graph.unpublished = set()
-        owned.graph_sent_at_ms = began + max(GRAPH_EVERY_MS, round((now_ms() - began) / TIME_SHARE))
+        with self.status.isolate(mesh.name, "publish its topology"):
+            mesh.graph.links()
+            for router in mesh.graph.unpublished:
+                graph = router_graph(mesh.name, mesh.graph, router)
+                value = None if graph is None else msgspec.json.encode(graph)
+                self.outbox.add("topology", f"{mesh.name}/{router}".encode(), value)
+            mesh.graph.unpublished = set()
+        owned.graph_due_at_ms = began + max(GRAPH_EVERY_MS, round((now_ms() - began) / TIME_SHARE))
 
     async def save(self, partition: Partition, fetch: Fetch, delivery: Delivery) -> None:
         began = time.monotonic()
@@ -169,24 +206,22 @@ class Owner:
                 return
             # What is saved counts as published.
             for owned in partition.meshes.values():
-                await asyncio.to_thread(self.queue_graph, owned)
-            await self.outbox.flush()
+                if owned.unsaved:
+                    await asyncio.to_thread(self.queue_graph, owned)
+            await flush_what_fits(self.outbox, self.status)
             await partition.save()
+            await self.replace_lost_state()
             partition.save_at_s = began + max(SAVE_EVERY_S, (time.monotonic() - began) / TIME_SHARE)
-        await self.rounds.announce(partition.meshes.values())
-        fetch.commit = partition.offset
+        for owned in partition.meshes.values():
+            if owned.ledger.alerts.unsent:
+                with self.status.isolate(owned.mesh.name, "publish its alerts"):
+                    await self.rounds.announce([owned])
+        if not partition.unsavable:
+            fetch.commit = partition.offset
 
 
 def in_turn(meshes: Iterable[OwnedMesh], now: int) -> list[OwnedMesh]:
     """The meshes with new input, and a few of the rest, so that a thousand idle ones hold up no other."""
-    waiting = sorted(meshes, key=lambda owned: owned.stepped_at_ms)
-    fed = sum(not owned.stepped_at_ms for owned in waiting)
-    return [
-        each for each in waiting[: fed + IDLE_STEPS_PER_CYCLE] if now - each.stepped_at_ms >= IDLE_STEP_MS
-    ]
-
-
-def too_many_meshes(batch: Batch) -> Iterator[Refusal]:
-    reason = f"A partition may hold {MAX_MESHES:,} meshes."
-    for position in [*batch.readings.position.tolist(), *(position for position, _ in batch.updates)]:
-        yield Refusal(position, "too_many_meshes", reason, batch.mesh)
+    ready = (each for each in meshes if now >= max(each.paused_until_ms, each.stepped_at_ms + IDLE_STEP_MS))
+    waiting = sorted(ready, key=lambda owned: owned.stepped_at_ms)
+    return waiting[: sum(not owned.stepped_at_ms for owned in waiting) + IDLE_STEPS_PER_CYCLE]

@@ -1,14 +1,19 @@
 """The meshes of one partition, and how they are loaded from the tables and saved to them."""
 
 import asyncio
+import math
+import time
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from streams.errors import MeshcastError
 from streams.rounds.ledger import Ledger
 from streams.rounds.mesh import Mesh
 from streams.rounds.snapshot import Block, Changes, Snapshot
-from streams.runtime.store import AcknowledgedTable, Store
+from streams.runtime.internals import AcknowledgedTable
+from streams.runtime.status import WorkerStatus
+from streams.runtime.store import Store
 from streams.settings import Settings
 
 # Revisions are reserved in the table before use, so that none repeats after a crash.
@@ -24,24 +29,32 @@ class OwnedMesh:
     ledger: Ledger = field(default_factory=Ledger)
     unsaved: bool = False
     stepped_at_ms: int = 0
-    graph_sent_at_ms: int = 0
+    """Zero while it has input that no step has seen."""
+    paused_until_ms: int = 0
+    """A mesh whose step has failed rests for a while."""
+    graph_due_at_ms: int = 0
     backlogs: dict[int, int] = field(default_factory=dict)
     """For each input partition that had more waiting, until when to believe it."""
 
 
 class Partition:
     def __init__(
-        self, partition: int, state: AcknowledgedTable, graph: AcknowledgedTable, settings: Settings
+        self, number: int, tables: Sequence[AcknowledgedTable], settings: Settings, status: WorkerStatus
     ) -> None:
-        self.settings = settings
-        self.state, self.graph = Store(state, partition), Store(graph, partition)
+        self.settings, self.status = settings, status
+        self.state, self.graph = (Store(table, number) for table in tables)
         self.meshes: dict[str, OwnedMesh] = {}
+        self.unreadable: set[str] = set()
+        """The meshes whose stored state could not be restored. It is left as it is."""
+        self.unsavable: set[str] = set()
+        """Those whose save failed. No batch is committed from then on, so a restart makes up for it."""
         self.offset: int | None = None
         """Of the next batch; committed once the meshes are saved."""
         self.save_at_s = 0.0
 
         blocks = self.state.load() | self.graph.load()
-        self.revision = self.leased = int(bytes(blocks.pop("revision", b"0")))
+        # Starting from the clock, a fresh state outranks whatever one that was deleted had published.
+        self.revision = self.leased = int(bytes(blocks.pop("revision", b"0"))) or time.time_ns() // 1_000_000
         stored_window_s = int(bytes(blocks.pop("window_s", b"0"))) or settings.window_s
         if stored_window_s != settings.window_s:
             raise MeshcastError(
@@ -53,8 +66,13 @@ class Partition:
             mesh, _, part = name.partition("/")
             by_mesh[mesh][part] = block
         for mesh, parts in by_mesh.items():
-            self.owned(mesh).snapshot.restore(parts)
-            self.owned(mesh).ledger.restore(parts)
+            self.unreadable.add(mesh)
+            with status.isolate(mesh, "be restored, so its records are refused", math.inf):
+                self.owned(mesh).snapshot.restore(parts)
+                self.owned(mesh).ledger.restore(parts)
+                self.unreadable.remove(mesh)
+        for mesh in self.unreadable:
+            self.meshes.pop(mesh, None)
 
     def owned(self, name: str) -> OwnedMesh:
         if name not in self.meshes:
@@ -67,7 +85,7 @@ class Partition:
 
     @property
     def unsaved(self) -> bool:
-        return any(owned.unsaved for owned in self.meshes.values())
+        return any(owned.unsaved for name, owned in self.meshes.items() if name not in self.unsavable)
 
     @property
     def needs_lease(self) -> bool:
@@ -87,14 +105,18 @@ class Partition:
         graph: Changes = {}
         state: Changes = {}
         for name, owned in list(self.meshes.items()):
-            if not owned.unsaved:
-                continue
-            owned.unsaved = False
-            graph |= {f"{name}/{part}": block for part, block in owned.snapshot.graph_changes().items()}
-            if owned.mesh.is_empty and not owned.ledger.alerts.unsent:
-                del self.meshes[name]
-                state |= {part: None for part in self.state.entries if part.startswith(f"{name}/")}
-            else:
-                parts = owned.snapshot.traffic_changes() | owned.ledger.changes()
-                state |= {f"{name}/{part}": block for part, block in parts.items()}
+            if owned.unsaved and name not in self.unsavable:
+                self.unsavable.add(name)
+                with self.status.isolate(name, "be saved, until the worker is restarted", math.inf):
+                    for changes, parts in zip((graph, state), self.changes_of(name, owned), strict=True):
+                        changes |= {f"{name}/{part}": block for part, block in parts.items()}
+                    self.unsavable.remove(name)
         return graph, state
+
+    def changes_of(self, name: str, owned: OwnedMesh) -> Sequence[Changes]:
+        owned.unsaved = False
+        if owned.mesh.is_empty and not owned.ledger.alerts.unsent:
+            del self.meshes[name]
+            stored = ([each.partition("/") for each in store.entries] for store in (self.graph, self.state))
+            return [{part: None for mesh, _, part in names if mesh == name} for names in stored]
+        return owned.snapshot.graph_changes(), owned.snapshot.traffic_changes() | owned.ledger.changes()

@@ -1,16 +1,25 @@
 """What the worker has done and holds, for the web page and the metrics."""
 
+import logging
+import math
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from threading import Lock
 
 from schemas.inputs import DEFAULT_MESH
 from streams.batch import Refusal
+from streams.errors import MeshcastError
 from streams.rounds.mesh import Mesh
+from streams.runtime.kafka.outbox import Undeliverable
 from streams.runtime.latest import Latest
 
+log = logging.getLogger(__name__)
+
+PROBLEM_LASTS_S = 300
+"""How long a passing fault fails the health check, so that it is seen."""
 # Time for a round to be worked out and stored: a fixed part, and more for a large mesh.
 ROUND_ALLOWANCE_S, ROUTERS_PER_S = 15, 500
 MAX_LOGGED_REFUSALS = 500
@@ -79,11 +88,37 @@ class WorkerStatus:
     overdue_at_s: dict[str, float] = field(default_factory=dict)
     """For each mesh that should be having rounds, when its next one will be too late, in Unix time."""
     problems: dict[str, str] = field(default_factory=dict)
-    """What fails the health check now: for each mesh or topic at fault, a sentence that names the cause."""
+    """What fails the health check now: a sentence that names the cause, by a topic's name or "mesh/work"."""
+    problems_until_s: dict[str, float] = field(default_factory=dict)
     model: str = ""
     model_swaps: int = 0
     model_refusals: int = 0
     model_problem: str | None = None
+
+    def report(self, subject: str, sentence: str, lasts_s: float = PROBLEM_LASTS_S) -> None:
+        if self.problems.get(subject) != sentence:
+            log.error("%s", sentence)
+        self.problems[subject], self.problems_until_s[subject] = sentence, time.time() + lasts_s
+
+    def expire_problems(self, handed_over: bool) -> None:
+        """A problem without an end belongs to a mesh as it was loaded, and goes when that is handed over."""
+        for subject, until_s in list(self.problems_until_s.items()):
+            if until_s <= time.time() or (handed_over and until_s == math.inf):
+                del self.problems[subject], self.problems_until_s[subject]
+
+    @contextmanager
+    def isolate(self, mesh: str, work: str, lasts_s: float = PROBLEM_LASTS_S) -> Iterator[None]:
+        """Report whatever goes wrong in one mesh, and let the worker go on with the others."""
+        try:
+            yield
+        except Undeliverable:
+            raise
+        except Exception as error:
+            subject, is_known = f"{mesh}/{work}", isinstance(error, MeshcastError)
+            if not is_known and subject not in self.problems:
+                log.exception("Mesh %r met an error that is a bug in Meshcast.", mesh)
+            cause = str(error) if is_known else f"It raised {type(error).__name__}: see the worker's log."
+            self.report(subject, f"Mesh {mesh!r} could not {work}. {cause}", lasts_s)
 
     def take_over(self, meshes: Iterable[Mesh]) -> None:
         self.overdue_at_s = {}

@@ -1,4 +1,4 @@
-"""Saves many blocks to a Faust table as one atomic change, in values under 1 MB.
+"""Saves many blocks to a Faust table as one atomic change, in values that fit its changelog.
 
 A block is written as pieces under keys that are never used again, and so is the index that names the blocks,
 which grows with the meshes. Once the broker has them all, the partition's manifest is replaced to name the
@@ -14,14 +14,14 @@ So a worker that was given up for dead, and whose last write lands late, cannot 
 import secrets
 import time
 from collections.abc import Mapping
-from typing import Any
+from itertools import accumulate, pairwise
 
-import faust
 import msgspec
 
 from streams.errors import MeshcastError
 from streams.rounds.snapshot import Block
-from streams.runtime.kafka.outbox import MAX_VALUE_BYTES, Outbox
+from streams.runtime.internals import AcknowledgedTable
+from streams.runtime.kafka.outbox import TooLarge
 
 FORMAT = 2
 """A worker reads every earlier format, and refuses a later one."""
@@ -34,32 +34,18 @@ class Manifest(msgspec.Struct):
     index: Entry | None = None
 
 
-class AcknowledgedTable(faust.Table[bytes, Any]):
-    """Faust only logs a changelog write that fails. These go through an outbox, whose flush insists."""
-
-    outbox: Outbox
-
-    def on_key_set(self, key: bytes, value: Any) -> None:
-        self.outbox.add(f"{self.name}-changelog", key, value, partition_of(key))
-
-    def on_key_del(self, key: bytes) -> None:
-        self.on_key_set(key, None)
-
-    def keep_only(self, partitions: set[int]) -> None:
-        """Faust's memory store holds on to the keys of partitions that have moved to another worker."""
-        for key in [key for key in self.data if partition_of(key) not in partitions]:
-            del self.data[key]
-
-
-def partition_of(key: bytes) -> int:
-    return int(key.partition(b"/")[0])
+def keep_only(table: AcknowledgedTable, partitions: set[int]) -> None:
+    """Faust's memory store holds on to the keys of partitions that have moved to another worker."""
+    prefixes = tuple(b"%d/" % partition for partition in partitions)
+    for key in [key for key in table.data if not key.startswith(prefixes)]:
+        del table.data[key]
 
 
 class Store:
     """One partition of one table."""
 
     def __init__(self, table: AcknowledgedTable, partition: int) -> None:
-        self.table, self.partition = table, partition
+        self.table, self.partition, self.topic = table, partition, f"{table.name}-changelog"
         prefix = b"%d/manifest/" % partition
         latest = max(
             (int(key.removeprefix(prefix)) for key in table.data if key.startswith(prefix)), default=0
@@ -75,7 +61,11 @@ class Store:
         index = self.manifest.index
         self.entries = msgspec.msgpack.decode(self.read(index), type=dict[str, Entry]) if index else {}
         named = {key for entry in (index, *self.entries.values()) for key in self.keys(entry)}
-        self.garbage = [key for key in table.data if partition_of(key) == partition and key not in named]
+        self.garbage = [key for key in self.held() if key not in named]
+
+    def held(self) -> list[bytes]:
+        prefix = b"%d/" % self.partition
+        return [key for key in self.table.data if key.startswith(prefix)]
 
     def keys(self, entry: Entry | None) -> list[bytes]:
         block_id, count = entry or ("", 0)
@@ -86,18 +76,20 @@ class Store:
         if not all(key in self.table.data for key in keys):
             raise MeshcastError(
                 f"Part of the state is missing from {self.table.changelog_topic.get_topic_name()}: "
-                "restore that topic, or start afresh under another MESHCAST_TOPIC_PREFIX."
+                "restore that topic, or stop all workers and delete it with the other changelog and batches."
             )
-        block = b"".join(self.table.data[key] for key in keys)
-        # The table and the mesh then share one copy of the history.
-        self.table.data.update(zip(keys, pieces(block), strict=True))
+        pieces = [self.table.data[key] for key in keys]
+        block = b"".join(pieces)
+        # The table's pieces become views of the block, so that the table and the mesh share one copy.
+        bounds = pairwise(accumulate(map(len, pieces), initial=0))
+        self.table.data.update(zip(keys, (memoryview(block)[a:b] for a, b in bounds), strict=True))
         return block
 
-    def write(self, block: Block) -> Entry:
-        parts = pieces(block)
-        entry = secrets.token_hex(8), len(parts)
-        for key, piece in zip(self.keys(entry), parts, strict=True):
-            self.table[key] = piece
+    def write(self, block: Block, piece_bytes: int) -> Entry:
+        starts = range(0, len(block), piece_bytes)
+        entry = secrets.token_hex(8), len(starts)
+        for key, start in zip(self.keys(entry), starts, strict=True):
+            self.table[key] = memoryview(block)[start : start + piece_bytes]
         return entry
 
     def load(self) -> dict[str, Block]:
@@ -107,18 +99,42 @@ class Store:
         if not changes:
             return
         # Garbage outlives one more save, in case a retried write of the manifest before lands late.
-        stale, self.garbage = self.garbage, self.keys(self.manifest.index)
-        for name, block in changes.items():
-            self.garbage += self.keys(self.entries.pop(name, None))
-            if block is not None:
-                self.entries[name] = self.write(block)
-        self.manifest = Manifest(FORMAT, self.write(msgspec.msgpack.encode(self.entries)))
-        await self.table.outbox.flush()
+        stale, self.garbage = self.garbage, []
+        while not await self.write_blocks(changes):
+            pass
         self.table[self.manifest_key] = msgspec.json.encode(self.manifest)
         for key in stale:
             del self.table[key]
         await self.table.outbox.flush()
 
+    async def write_blocks(self, changes: Mapping[str, Block | None]) -> bool:
+        """Return False if the topic turns out to need smaller pieces."""
+        piece_bytes = self.table.outbox.limit(self.topic)
+        self.garbage += self.keys(self.manifest.index)
+        for name, block in changes.items():
+            self.garbage += self.keys(self.entries.pop(name, None))
+            if block is not None:
+                self.entries[name] = self.write(block, piece_bytes)
+        self.manifest = Manifest(FORMAT, self.write(msgspec.msgpack.encode(self.entries), piece_bytes))
+        try:
+            await self.table.outbox.flush()
+        except TooLarge:
+            if self.table.outbox.limit(self.topic) >= piece_bytes:
+                raise
+            return False
+        return True
 
-def pieces(block: Block) -> list[memoryview]:
-    return [memoryview(block)[at : at + MAX_VALUE_BYTES] for at in range(0, len(block), MAX_VALUE_BYTES)]
+    def probe(self) -> None:
+        """Queue a write that changes nothing, whose offset shows whether the changelog is still the same."""
+        self.table.on_key_del(b"%d/probe" % self.partition)
+
+    @property
+    def is_lost(self) -> bool:
+        return (self.topic, self.partition) in self.table.outbox.truncated
+
+    async def store_again(self) -> None:
+        """The table holds all that its changelog did. As in a save, manifests go last."""
+        self.table.outbox.truncated.discard((self.topic, self.partition))
+        for key in sorted(self.held(), key=lambda key: b"/manifest/" in key):
+            self.table.on_key_set(key, self.table.data[key])
+        await self.table.outbox.flush()

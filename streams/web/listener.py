@@ -8,9 +8,9 @@ import sys
 from typing import Any
 
 import click
-from faust.types._env import WEB_PORT
 
 from streams.errors import MeshcastError
+from streams.runtime.internals import WEB_PORT
 
 
 def listen(conf: Any) -> socket.socket:

@@ -70,7 +70,7 @@ class Site:
             problems.append("The worker has stopped working on its partitions.")
         if time.monotonic() - self.relay.stored_at_s > BROKER_PATIENCE_S:
             problems.append(f"Kafka has stored nothing from this worker for {BROKER_PATIENCE_S} s.")
-        return problems
+        return [*problems, *self.desk.status.problems.values()]
 
     async def health(self, request: web.Request) -> web.Response:
         problems = self.problems()

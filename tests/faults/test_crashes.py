@@ -9,7 +9,6 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from confluent_kafka.admin import AdminClient, NewTopic
 
 from schemas.inputs import TOPICS
 from tests.faults.forks import ForkedWorker
@@ -66,10 +65,8 @@ def test_agent_that_raises_stops_the_worker_and_commits_nothing(pipeline):
 
 
 def test_second_worker_joins_and_leaves_mid_stream(pipeline, story):
-    admin = AdminClient({"bootstrap.servers": pipeline.address})
-    uneven = [NewTopic(pipeline.topic("traffic"), 7), NewTopic(pipeline.topic("channels"), 1)]
-    for creation in admin.create_topics(uneven).values():
-        creation.result()
+    pipeline.create_by_hand("traffic", partitions=7)
+    pipeline.create_by_hand("channels", partitions=1)
     first = start_rigged(pipeline)
     story.tell(pipeline, 0, 0.2)
     pipeline.wait_for_round(mesh="east")

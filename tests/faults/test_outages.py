@@ -4,7 +4,6 @@ import time
 from contextlib import closing
 
 import pytest
-from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 
 from schemas.times import iso
 from streams.runtime.kafka.local import LocalBroker
@@ -12,13 +11,6 @@ from tests.faults.rig import assignments, order, start_rigged
 from tests.faults.story import ORIGIN_S
 from tests.support.clusters import three_brokers
 from tests.support.pipeline import Pipeline
-
-
-def limit_message_size(pipeline, name, size):
-    admin = AdminClient({"bootstrap.servers": pipeline.address})
-    entry = ConfigEntry("max.message.bytes", str(size), incremental_operation=AlterConfigOpType.SET)
-    resource = ConfigResource("topic", pipeline.topic(name), incremental_configs=[entry])
-    admin.incremental_alter_configs([resource])[resource].result()
 
 
 @pytest.mark.parametrize(
@@ -37,13 +29,14 @@ def test_refused_delivery_loses_nothing(pipeline, story, topics):
     pipeline.create_topics()
     worker = start_rigged(pipeline)
     for at, name in enumerate(topics):
-        limit_message_size(pipeline, name, 20)
+        pipeline.limit_message_size(name, 20)
         story.tell(pipeline, at / 3, (at + 1) / 3)
         refusal = f"Cannot deliver to {pipeline.topic(name)} "
         pipeline.wait_for(lambda refusal=refusal: worker.output().count(refusal) > 5, refusal)
+        assert refusal in worker.problems()
         if name == topics[-1]:
             worker.kill()
-        limit_message_size(pipeline, name, 1 << 20)
+        pipeline.limit_message_size(name, 1 << 20)
     start_rigged(pipeline)
     story.tell(pipeline, 2 / 3, 1)
     story.check(pipeline)

@@ -3,10 +3,14 @@ import json
 from contextlib import closing
 
 import pytest
+from confluent_kafka.admin import AclBinding
 
+from schemas.inputs import TOPICS
+from streams.client import rounds
 from streams.errors import MeshcastError
 from streams.runtime.kafka.child import free_port
 from streams.runtime.kafka.connection import check_broker
+from streams.runtime.kafka.topics import INPUTS, INTERNAL, OUTPUTS
 from streams.settings import Settings
 from tests.support.clusters import PASSWORD, SecureBroker
 from tests.support.pipeline import Pipeline
@@ -48,22 +52,81 @@ def test_right_login_gets_in(secure, pipeline, protocol, mechanism):
     assert pipeline.topic("rounds") in pipeline.topics()
 
 
-def test_worker_and_commands_work_with_a_login_and_never_log_it(secure, pipeline, tmp_path):
-    login = secure.login("SASL_SSL", "PLAIN")
+def grant(secure, pipeline, role, operations, names, kind="TOPIC"):
+    """Return the role's login. The name "*" stands for the whole prefix."""
+    rights = [
+        AclBinding(
+            *(kind, pipeline.topic(name.strip("*")), "PREFIXED" if name == "*" else "LITERAL"),
+            *(f"User:{role}", "*", operation, "ALLOW"),
+        )
+        for operation in operations
+        for name in names
+    ]
+    for creation in pipeline.admin.create_acls(rights).values():
+        creation.result()
+    return secure.login("SASL_SSL", "PLAIN") | {"sasl_username": role}
+
+
+@pytest.fixture
+def records(tmp_path):
+    found = [{"node_id": "a", "timestamp": 1_750_000_200 + 300 * step, "bps": 1e6} for step in range(30)]
+    (tmp_path / "records.jsonl").write_text("\n".join(map(json.dumps, found)))
+    return tmp_path / "records.jsonl"
+
+
+def test_each_role_works_with_its_documented_rights_and_never_logs_its_login(secure, pipeline, records):
+    grant(secure, pipeline, "worker", ["READ"], ["workers"], "GROUP")
+    login = grant(secure, pipeline, "worker", ["READ", "WRITE", "CREATE", "DESCRIBE_CONFIGS"], "*")
     worker = pipeline.start_worker(log_level="debug", **login)
-    records = [{"node_id": "a", "timestamp": 1_750_000_200 + 300 * step, "bps": 1e6} for step in range(30)]
-    path = tmp_path / "records.jsonl"
-    path.write_text("\n".join(map(json.dumps, records)))
+    publisher = grant(secure, pipeline, "publisher", ["WRITE"], TOPICS.values())
+    consumer = grant(secure, pipeline, "consumer", ["READ"], ["rounds", "predictions.latest", "links"])
+    exporter = grant(secure, pipeline, "exporter", ["READ"], ["windows", "topology"])
+    pipeline.wait_for(lambda: pipeline.topic("traffic") in pipeline.topics())
     runs = [
-        pipeline.run("publish", path, **login),
-        pipeline.run("collect", "--once", path.as_uri(), **login),
-        pipeline.run("watch", "--json", "--rounds", 1, **login),
-        pipeline.run("export", "--out", tmp_path / "exported", **login),
+        pipeline.run("publish", records, **publisher),
+        pipeline.run("collect", "--once", records.as_uri(), **publisher),
+        pipeline.run("watch", "--json", "--rounds", 1, **consumer),
+        pipeline.run("export", "--out", records.parent / "exported", **exporter),
     ]
     assert [run.returncode for run in runs] == [0] * len(runs), [run.stderr for run in runs]
     assert json.loads(runs[2].stdout)["node_id"] == "a"
     assert "[DEBUG]" in worker.output()
     assert PASSWORD not in worker.output() + "".join(run.stdout + run.stderr for run in runs)
+
+
+def test_publisher_and_client_without_a_right_are_told_which(secure, pipeline, records):
+    pipeline.create_topics()
+    run = pipeline.run("publish", records, **grant(secure, pipeline, "publisher", ["READ"], ["traffic"]))
+    assert run.returncode == 1
+    assert (
+        f"{pipeline.topic('traffic')} (TopicAuthorizationFailedError): grant this login Write" in run.stderr
+    )
+    login = grant(secure, pipeline, "consumer", ["READ"], ["rounds"])
+    with pytest.raises(MeshcastError, match=f"no rights on {pipeline.topic('predictions.latest')}:"):
+        next(rounds(pipeline.settings(**login), timeout_s=60))
+
+
+@pytest.mark.parametrize(
+    ("topic", "denied"),
+    [
+        ("traffic", ["READ"]),
+        pytest.param("state-changelog", ["READ"], marks=pytest.mark.slow),
+        pytest.param("windows", ["WRITE"], marks=pytest.mark.slow),
+        pytest.param("links", ["READ", "WRITE"], marks=pytest.mark.slow),
+    ],
+)
+def test_worker_that_is_denied_a_topic_names_it_in_one_sentence(secure, pipeline, records, topic, denied):
+    pipeline.create_topics()
+    pipeline.send("traffic", records.read_bytes().splitlines())
+    pipeline.send("state-changelog", [None], key=b"0/probe", partition=0)
+    login = grant(secure, pipeline, "worker", ["READ"], ["workers"], "GROUP")
+    for operation in ("READ", "WRITE"):
+        names = [name for name in INPUTS | OUTPUTS | INTERNAL if name != topic or operation not in denied]
+        grant(secure, pipeline, "worker", [operation], names)
+    worker = pipeline.start_worker(log_level="warn", **login)
+    assert worker.process.wait(150) == 1
+    assert pipeline.topic(topic) in worker.output().splitlines()[-1]
+    assert "Traceback" not in worker.output()
 
 
 def test_worker_and_commands_say_in_one_line_that_the_login_is_wrong(secure, pipeline, tmp_path):

@@ -1,7 +1,6 @@
 import asyncio
 
 import pytest
-from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic
 
 from streams.errors import MeshcastError
 from streams.runtime.kafka.embedded import embedded_broker
@@ -9,29 +8,17 @@ from streams.runtime.kafka.topics import INTERNAL, ensure_topics
 from streams.settings import Settings
 from tests.support.pipeline import wait_for
 
-
-@pytest.fixture
-def admin(real_broker):
-    return AdminClient({"bootstrap.servers": real_broker})
+pytestmark = pytest.mark.usefixtures("real_broker")
+DAY_MS = 86_400_000
 
 
-def create(admin, topic, partitions, config=None):
-    admin.create_topics([NewTopic(topic, partitions, 1, config=config or {})])[topic].result()
-    wait_for(lambda: topic in admin.list_topics().topics, "the broker to hear of it")
-
-
-def config_of(admin, topic):
-    (described,) = admin.describe_configs([ConfigResource("topic", topic)]).values()
-    return {name: entry.value for name, entry in described.result().items()}
-
-
-def test_workers_starting_together_create_every_topic(pipeline, admin):
+def test_workers_starting_together_create_every_topic(pipeline):
     async def race():
         await asyncio.gather(*(ensure_topics(pipeline.settings(partitions=2)) for _ in range(4)))
 
     asyncio.run(race())
-    names = [name for name in admin.list_topics().topics if name.startswith(pipeline.prefix)]
-    policies = {name.partition(".")[2]: config_of(admin, name)["cleanup.policy"] for name in names}
+    names = [name.partition(".")[2] for name in pipeline.topics() if name.startswith(pipeline.prefix)]
+    policies = {name: pipeline.config(name)["cleanup.policy"] for name in names}
     deleting = ["traffic", "antennas", "channels", "routes", "windows", "predictions", "alerts"]
     compacted = ["predictions.latest", "rounds", "topology", "state-changelog", "graph-changelog"]
     assert policies == dict.fromkeys(
@@ -40,32 +27,40 @@ def test_workers_starting_together_create_every_topic(pipeline, admin):
 
 
 @pytest.mark.parametrize("config", [{}, {"cleanup.policy": "compact,delete"}])
-def test_changelog_that_would_lose_state_is_mended(pipeline, admin, config):
-    topic = pipeline.topic("state-changelog")
-    create(admin, topic, 3, config)
+def test_changelog_that_would_lose_state_is_mended(pipeline, config):
+    pipeline.create_by_hand("state-changelog", 3, **config)
     pipeline.create_topics()
-    wait_for(lambda: config_of(admin, topic)["cleanup.policy"] == "compact")
-    topics = admin.list_topics().topics
+    wait_for(lambda: pipeline.config("state-changelog")["cleanup.policy"] == "compact")
+    topics = pipeline.topics()
     assert {len(topics[pipeline.topic(name)].partitions) for name in INTERNAL} == {3}
 
 
-def test_operators_own_retention_is_kept(pipeline, admin):
-    create(admin, pipeline.topic("windows"), 1, {"retention.ms": "-1"})
-    create(admin, pipeline.topic("traffic"), 1)
-    before = config_of(admin, pipeline.topic("traffic"))
+def test_operators_own_retention_is_kept(pipeline):
+    pipeline.create_by_hand("windows", 1, retention_ms=-1)
+    pipeline.create_by_hand("traffic", 1)
+    before = pipeline.config("traffic")
     pipeline.create_topics()
-    assert config_of(admin, pipeline.topic("windows"))["retention.ms"] == "-1"
-    assert config_of(admin, pipeline.topic("traffic")) == before
+    assert pipeline.config("windows")["retention.ms"] == "-1"
+    assert pipeline.config("traffic") == before
 
 
-def test_unequal_internal_partition_counts_are_refused(pipeline, admin):
-    create(admin, pipeline.topic("batches"), 2)
-    create(admin, pipeline.topic("state-changelog"), 3)
+def test_topic_made_by_hand_gets_every_setting_that_its_maker_left_out(pipeline):
+    pipeline.create_by_hand("windows", cleanup_policy="delete", min_insync_replicas=1)
+    pipeline.create_by_hand("predictions.latest", cleanup_policy="compact", segment_ms=DAY_MS)
+    pipeline.create_topics()
+    wait_for(lambda: pipeline.config("windows")["retention.ms"] == str(90 * DAY_MS))
+    wait_for(lambda: pipeline.config("predictions.latest")["min.compaction.lag.ms"] == "900000")
+    assert pipeline.config("predictions.latest")["segment.ms"] == str(DAY_MS)
+
+
+def test_unequal_internal_partition_counts_are_refused(pipeline):
+    pipeline.create_by_hand("batches", 2)
+    pipeline.create_by_hand("state-changelog", 3)
     with pytest.raises(MeshcastError, match=r"batches has 2, .*state-changelog has 3"):
         pipeline.create_topics()
 
 
-def test_more_replicas_than_brokers_are_refused(pipeline, real_broker):
+def test_more_replicas_than_brokers_are_refused(pipeline):
     with pytest.raises(MeshcastError, match="MESHCAST_REPLICATION_FACTOR"):
         pipeline.create_topics(replication_factor=9)
 

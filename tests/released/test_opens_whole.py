@@ -10,6 +10,7 @@ from models.context import HOUR
 from schemas.times import to_ms
 from streams.rounds.accuracy import summary
 from streams.runtime.partition import Partition
+from streams.runtime.status import WorkerStatus
 from streams.runtime.wire import unpack
 from streams.settings import Settings
 from tests.released import stored, truth
@@ -18,9 +19,10 @@ from topology.netjson import whole_graph
 SAVED_AT_MS = stored.WORKER["saved_at_s"] * 1000
 
 
-def restored(name="default", tables=None):
-    tables = tables or stored.tables()
-    partitions = [Partition(number, *tables, Settings()) for number in range(stored.PARTITIONS)]
+def restored(name="default"):
+    tables, status = stored.tables(), WorkerStatus()
+    partitions = [Partition(number, tables, Settings(), status) for number in range(stored.PARTITIONS)]
+    assert status.problems == {}
     return next(partition.meshes[name] for partition in partitions if name in partition.meshes)
 
 

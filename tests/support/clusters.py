@@ -9,6 +9,8 @@ from streams.runtime.kafka.local import LocalBroker
 
 USER = "meshcast"
 PASSWORD = "sesame-4711"
+ROLES = ("publisher", "worker", "consumer", "exporter")
+"""Logins without any rights, until a test grants them."""
 
 
 @contextmanager
@@ -43,7 +45,10 @@ def certificate(folder, name):
 
 
 class SecureBroker(LocalBroker):
-    """Listens with every security protocol. The SSL listener demands a client certificate."""
+    """Listens with every security protocol. The SSL listener demands a client certificate.
+
+    It has access lists, which hold for the ROLES only.
+    """
 
     def __init__(self, folder):
         self.authority, key = certificate(folder, "broker")
@@ -56,8 +61,11 @@ class SecureBroker(LocalBroker):
             "ssl.truststore.location": "client.crt",
             "listener.name.ssl.ssl.client.auth": "required",
             "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
+            "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+            "super.users": f"User:ANONYMOUS;User:CN=client;User:{USER}",
         }
-        plain = f'org.apache.kafka.common.security.plain.PlainLoginModule required user_{USER}="{PASSWORD}";'
+        logins = " ".join(f'user_{name}="{PASSWORD}"' for name in (USER, *ROLES))
+        plain = f"org.apache.kafka.common.security.plain.PlainLoginModule required {logins};"
         scram = "org.apache.kafka.common.security.scram.ScramLoginModule required;"
         for listener in ("sasl_ssl", "sasl_plaintext"):
             for mechanism, login in {"plain": plain, "scram-sha-256": scram, "scram-sha-512": scram}.items():

@@ -6,13 +6,15 @@ import os
 import subprocess
 import sys
 import time
+import urllib.error
 import urllib.request
 import uuid
 from contextlib import closing
 from pathlib import Path
 
 import psutil
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Producer, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, NewTopic
 
 from schemas.inputs import TOPICS
 from schemas.limits import MAX_MESSAGE_BYTES
@@ -69,6 +71,14 @@ class Worker(Child):
         with urllib.request.urlopen(f"http://127.0.0.1:{self.port}{path}", timeout=30) as response:
             return response.read().decode()
 
+    def problems(self):
+        """What /healthz lists, as one text."""
+        try:
+            self.get("/healthz")
+        except urllib.error.HTTPError as error:
+            return " ".join(json.load(error)["problems"])
+        return ""
+
 
 class Pipeline:
     """One topic prefix on one broker. Topics are named without the prefix, such as "rounds"."""
@@ -83,6 +93,7 @@ class Pipeline:
             {**self._options, "enable.idempotence": True, "message.max.bytes": 2 * MAX_MESSAGE_BYTES}
         )
         self._readers = {}
+        self.admin = AdminClient(self._options)
 
     def settings(self, **settings):
         return Settings(**{"broker": self.address, "topic_prefix": self.prefix, **settings})
@@ -99,6 +110,33 @@ class Pipeline:
 
     def create_topics(self, **settings):
         asyncio.run(ensure_topics(self.settings(**settings)))
+
+    def create_by_hand(self, name, partitions=1, **config):
+        """`max_message_bytes=20` sets max.message.bytes. The rest are the broker's defaults."""
+        config = {setting.replace("_", "."): str(value) for setting, value in config.items()}
+        self.admin.create_topics([NewTopic(self.topic(name), partitions, config=config)])[
+            self.topic(name)
+        ].result()
+        wait_for(lambda: self.topic(name) in self.topics(), "the broker to hear of the topic")
+
+    def delete(self, name):
+        self.admin.delete_topics([self.topic(name)])[self.topic(name)].result()
+        if reader := self._readers.pop(name, None):
+            reader.consumer.close()
+
+    def config(self, name):
+        (described,) = self.admin.describe_configs([ConfigResource("topic", self.topic(name))]).values()
+        return {setting: entry.value for setting, entry in described.result().items()}
+
+    def limit_message_size(self, name, size):
+        entry = ConfigEntry("max.message.bytes", str(size), incremental_operation=AlterConfigOpType.SET)
+        resource = ConfigResource("topic", self.topic(name), incremental_configs=[entry])
+        self.admin.incremental_alter_configs([resource])[resource].result()
+        wait_for(lambda: self.config(name)["max.message.bytes"] == str(size), "the new limit")
+
+    def producer(self, **options):
+        """Another producer. `batch_size=1` sets batch.size."""
+        return Producer(self._options | {name.replace("_", "."): value for name, value in options.items()})
 
     def start_worker(self, app="streams.app", log_level="info", **settings):
         """Return at once. Each worker starts on an empty disk."""
@@ -199,7 +237,13 @@ class Pipeline:
 class Reader:
     def __init__(self, options, topic, partitions):
         self.consumer = Consumer(
-            {**options, "group.id": "unused", "enable.auto.commit": False, "fetch.wait.max.ms": 50}
+            {
+                **options,
+                "group.id": "unused",
+                "enable.auto.commit": False,
+                "fetch.wait.max.ms": 50,
+                "enable.partition.eof": True,
+            }
         )
         self.partitions = [TopicPartition(topic, number, OFFSET_BEGINNING) for number in partitions]
         self.consumer.assign(self.partitions)
@@ -219,4 +263,7 @@ class Reader:
                 if not message.error():
                     self.seen.append(message)
                     self.next[message.partition()] = message.offset() + 1
+                elif message.error().code() == KafkaError._PARTITION_EOF:
+                    # The last offsets may be a transaction's marks, which are never delivered.
+                    self.next[message.partition()] = message.offset()
         return list(self.seen)

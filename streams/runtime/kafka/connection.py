@@ -1,12 +1,20 @@
-"""How every client reaches the broker, and what to tell the user when it cannot."""
+"""How every client reaches and reads the broker, and what to tell the user when it cannot."""
 
 import asyncio
 import logging
 import ssl
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from typing import Any
 
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 from aiokafka.conn import collect_hosts, create_conn
-from aiokafka.errors import KafkaError, SaslAuthenticationFailed, UnsupportedSaslMechanismError
+from aiokafka.errors import (
+    KafkaError,
+    SaslAuthenticationFailed,
+    TopicAuthorizationFailedError,
+    UnsupportedSaslMechanismError,
+)
 from aiokafka.protocol.metadata import MetadataRequest
 
 from streams.errors import MeshcastError
@@ -72,11 +80,11 @@ def ssl_context(settings: Settings) -> ssl.SSLContext:
     return context
 
 
-async def check_broker(settings: Settings) -> None:
-    """Raise a MeshcastError within seconds, unless one of the listed brokers lets us in."""
-    options = client_options(settings)
+async def check_broker(settings: Settings, *topics: str) -> None:
+    """Raise a MeshcastError within seconds, unless a listed broker lets us in and lets us see the topics."""
+    options, names = client_options(settings), list(map(settings.topic, topics))
     del options["bootstrap_servers"]
-    attempts = [asyncio.create_task(greet(host, port, options)) for host, port in addresses(settings)]
+    attempts = [asyncio.create_task(greet(*address, options, names)) for address in addresses(settings)]
     faults = []
     try:
         for attempt in asyncio.as_completed(attempts):
@@ -90,18 +98,21 @@ async def check_broker(settings: Settings) -> None:
     raise MeshcastError(explain(min(faults, key=is_unreachable), settings))
 
 
-async def greet(host: str, port: int, options: dict[str, Any]) -> Exception | None:
+async def greet(
+    host: str, port: int, options: dict[str, Any], topics: Sequence[str] = ()
+) -> Exception | None:
     """aiokafka's own bootstrap logs the cause of a failure and raises none, so connect directly."""
     try:
         async with asyncio.timeout(CHECK_TIMEOUT_S):
             connection = await create_conn(host, port, **options)
             try:
-                await connection.send(MetadataRequest([]))
+                found = await connection.send(MetadataRequest(list(topics), allow_auto_topic_creation=False))
             finally:
                 connection.close()
     except (OSError, KafkaError, ValueError) as error:
         return error
-    return None
+    denied = [topic for code, topic, *_ in found.topics if code == TopicAuthorizationFailedError.errno]
+    return TopicAuthorizationFailedError(", ".join(sorted(denied))) if denied else None
 
 
 def is_unreachable(fault: Exception) -> bool:
@@ -115,6 +126,8 @@ def explain(fault: Exception, settings: Settings) -> str:
             f"The certificate of {broker} is not trusted ({fault.verify_message.rstrip('.')}): set "
             "MESHCAST_SSL_CAFILE to its authority's, and use a host name that the certificate lists."
         )
+    if isinstance(fault, TopicAuthorizationFailedError):
+        return f"This login has no rights on {fault.args[0]}: grant those that docs/operating.md lists."
     if isinstance(fault, SaslAuthenticationFailed):
         return f"{broker} refused the login: check MESHCAST_SASL_USERNAME and MESHCAST_SASL_PASSWORD."
     if isinstance(fault, UnsupportedSaslMechanismError):
@@ -125,3 +138,47 @@ def explain(fault: Exception, settings: Settings) -> str:
         f"{broker} ended the {settings.security_protocol} connection: check the port, "
         "MESHCAST_SECURITY_PROTOCOL and, if it asks for a client certificate, MESHCAST_SSL_CERTFILE."
     )
+
+
+@asynccontextmanager
+async def consumer_of(settings: Settings, *topics: str) -> AsyncIterator[AIOKafkaConsumer]:
+    """Reads every partition from its start, in no group, so that it leaves nothing on the broker.
+
+    Look for a topic in `existing` first: subscribing to one that is missing may create it, wrongly set up.
+    """
+    names = map(settings.topic, topics)
+    consumer = AIOKafkaConsumer(
+        *names, auto_offset_reset="earliest", metadata_max_age_ms=30_000, **client_options(settings)
+    )
+    try:
+        await consumer.start()
+        yield consumer
+    except TopicAuthorizationFailedError as error:
+        raise read_denied(error) from None
+    except KafkaError as error:
+        raise MeshcastError(
+            f"Cannot read from {settings.broker} ({type(error).__name__}): check Kafka's health."
+        ) from None
+    finally:
+        await consumer.stop()
+
+
+def read_denied(error: TopicAuthorizationFailedError) -> MeshcastError:
+    return MeshcastError(f"This login may not read {error.args[0]}: grant it Read on that topic.")
+
+
+async def existing(settings: Settings, *topics: str) -> list[str]:
+    """Those of the topics that exist, and that this login may see."""
+    async with consumer_of(settings) as consumer:
+        found = await consumer.topics()
+    return [topic for topic in topics if settings.topic(topic) in found]
+
+
+async def read_until(
+    consumer: AIOKafkaConsumer, ends: dict[TopicPartition, int]
+) -> AsyncIterator[ConsumerRecord]:
+    """One partition after another, each up to its offset in `ends` or a little further."""
+    for partition, end in ends.items():
+        while await consumer.position(partition) < end:
+            for message in (await consumer.getmany(partition, timeout_ms=500)).get(partition, []):
+                yield message

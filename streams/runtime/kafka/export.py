@@ -13,9 +13,8 @@ from pydantic import ValidationError
 
 from schemas.inputs import DEFAULT_MESH
 from schemas.outputs import SCHEMA, NetworkGraph
-from streams.client import consumer_of
 from streams.errors import MeshcastError
-from streams.runtime.kafka.connection import check_broker
+from streams.runtime.kafka.connection import check_broker, consumer_of, existing, read_until
 from streams.settings import Settings
 
 RATES = ("rx_bps", "tx_bps", "total_bps")
@@ -43,7 +42,7 @@ class Export:
 async def export(
     settings: Settings, mesh: str | None, since_ms: int, advance: Callable[[float], None]
 ) -> Export:
-    await check_broker(settings)
+    await check_broker(settings, "windows", "topology")
     windows, graphs = Windows(mesh, since_ms), {}
     async for message in stored(settings, "windows", advance):
         windows.add(message.value or b"")
@@ -71,20 +70,18 @@ async def stored(
     settings: Settings, name: str, advance: Callable[[float], None]
 ) -> AsyncIterator[ConsumerRecord]:
     """What a topic holds now, in order within each partition."""
-    topic = settings.topic(name)
-    async with consumer_of(settings) as consumer:
-        # Subscribing would create it.
-        if topic not in await consumer.topics():
-            raise MeshcastError(f"There is no topic {topic}: start a worker, or check MESHCAST_TOPIC_PREFIX.")
-    async with consumer_of(settings, topic) as consumer:
+    if not await existing(settings, name):
+        raise MeshcastError(
+            f"There is no topic {settings.topic(name)}: start a worker, or check MESHCAST_TOPIC_PREFIX."
+        )
+    async with consumer_of(settings, name) as consumer:
         ends = await consumer.end_offsets(list(consumer.assignment()))
-        total, done = sum(ends.values()), 0
-        for partition, end in ends.items():
-            while (position := await consumer.position(partition)) < end:
-                advance((done + position) / total)
-                for message in (await consumer.getmany(partition, timeout_ms=500)).get(partition, []):
-                    yield message
-            done += end
+        starts = await consumer.beginning_offsets(list(ends))
+        total, done = sum(ends.values()) - sum(starts.values()), 0
+        async for message in read_until(consumer, ends):
+            done += 1
+            advance(min(done / total, 1))
+            yield message
 
 
 def node_rows(graph: NetworkGraph) -> list[Row]:

@@ -10,8 +10,8 @@ from itertools import chain
 from streams.batch import Batch
 from streams.ingest.polling.encode import Message, topology_messages, traffic_slices
 from streams.runtime.kafka.connection import check_broker
-from streams.runtime.kafka.outbox import Outbox
-from streams.runtime.kafka.topics import ensure_topics
+from streams.runtime.kafka.outbox import Outbox, halve_lines
+from streams.runtime.kafka.topics import ensure_inputs
 from streams.settings import Settings
 
 
@@ -40,7 +40,7 @@ class Sink:
             sys.stdout.buffer.flush()
         else:
             for message in messages:
-                self.outbox.add(message.topic, message.key, message.value)
+                self.outbox.add(message.topic, message.key, message.value, split=halve_lines)
             # Whoever flushes takes along what others have added meanwhile.
             async with self._flushing:
                 await self.outbox.flush()
@@ -63,6 +63,6 @@ async def open_sink(
         yield Sink(None)
         return
     await check_broker(settings)
-    await ensure_topics(settings)
+    await ensure_inputs(settings)
     async with Outbox(settings, "zstd", patience_s) as outbox:
         yield Sink(outbox)

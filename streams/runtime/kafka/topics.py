@@ -1,13 +1,21 @@
 """The topics, and the retention and compaction that each needs."""
 
 import asyncio
-from collections.abc import Mapping
+import logging
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
-from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.admin import AIOKafkaAdminClient, NewPartitions, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
-from aiokafka.errors import KafkaError, TopicAlreadyExistsError, for_code
+from aiokafka.errors import (
+    ClusterAuthorizationFailedError,
+    KafkaError,
+    TopicAlreadyExistsError,
+    TopicAuthorizationFailedError,
+    for_code,
+)
 
 from schemas.inputs import TOPICS
 from schemas.limits import MAX_MESSAGE_BYTES
@@ -15,7 +23,9 @@ from streams.errors import MeshcastError
 from streams.runtime.kafka.connection import client_options
 from streams.settings import Settings
 
-Config = Mapping[str, object]
+log = logging.getLogger(__name__)
+
+Config = dict[str, object]
 MINUTE_MS = 60_000
 HOUR_MS = 60 * MINUTE_MS
 DAY_MS = 24 * HOUR_MS
@@ -71,16 +81,13 @@ INTERNAL = {
 }
 
 
-async def ensure_topics(settings: Settings) -> None:
-    """Create what is missing, and mend what the broker created by itself. Safe to run from many processes."""
+@asynccontextmanager
+async def admin_of(settings: Settings) -> AsyncIterator[AIOKafkaAdminClient]:
     admin = AIOKafkaAdminClient(**client_options(settings))
     try:
         async with asyncio.timeout(TIMEOUT_S):
             await admin.start()
-            cluster = await admin.describe_cluster()
-            # The embedded broker has no admin API, and creates each topic on first use.
-            if not (cluster["cluster_id"] or "").startswith("mockCluster"):
-                await reconcile(admin, settings, len(cluster["brokers"]))
+            yield admin
     except (KafkaError, TimeoutError) as error:
         raise MeshcastError(
             f"Cannot prepare the topics at {settings.broker} ({type(error).__name__}): check Kafka's health."
@@ -89,34 +96,91 @@ async def ensure_topics(settings: Settings) -> None:
         await admin.close()
 
 
-async def reconcile(admin: AIOKafkaAdminClient, settings: Settings, brokers: int) -> None:
-    def named(configs: Mapping[str, Config]) -> dict[str, Config]:
-        return {settings.topic(name): {**COMMON, **config} for name, config in configs.items()}
+async def ensure_topics(settings: Settings, is_running: bool = False) -> None:
+    """For a worker: create what is missing, and mend what others created. Many may do so at once.
 
-    public, internal = named(INPUTS | OUTPUTS), named(INTERNAL)
-    found = await partition_counts(admin)
+    A worker that `is_running` has seen equal partition counts. So a changelog that has fewer by now was
+    deleted, and created again by the broker with its defaults.
+    """
+    async with admin_of(settings) as admin:
+        if (created := await create(admin, settings, INPUTS | OUTPUTS | INTERNAL)) is None:
+            return
+        counts, refusals = created
+        if refusals:
+            raise next(iter(refusals.values()))
+        batches, *changelogs = map(settings.topic, INTERNAL)
+        for topic in changelogs:
+            if is_running and counts[topic] < counts[batches]:
+                await admin.create_partitions({topic: NewPartitions(counts[batches])})
+                counts[topic] = counts[batches]
+        require_equal_partitions({topic: counts[topic] for topic in (batches, *changelogs)})
+        # Input topics that exist may be shared with other programs, so they stay as they are.
+        await mend(
+            admin, {settings.topic(name): COMMON | each for name, each in (OUTPUTS | INTERNAL).items()}
+        )
+
+
+async def ensure_inputs(settings: Settings) -> None:
+    """For a command that publishes. Its login may well have no other right than to write what it sends."""
+    async with admin_of(settings) as admin:
+        _, refusals = await create(admin, settings, INPUTS) or ({}, {})
+    for code, error in refusals.items():
+        if code not in (TopicAuthorizationFailedError.errno, ClusterAuthorizationFailedError.errno):
+            raise error
+
+
+async def create(
+    admin: AIOKafkaAdminClient, settings: Settings, wanted: Mapping[str, Config]
+) -> tuple[dict[str, int], dict[int, MeshcastError]] | None:
+    """Return every topic's partition count and, by Kafka's error code, why some could not be created."""
+    cluster = await admin.describe_cluster()
+    # The embedded broker has no admin API, and creates each topic on first use.
+    if (cluster["cluster_id"] or "").startswith("mockCluster"):
+        return None
+    found, internal = await partition_counts(admin), list(map(settings.topic, INTERNAL))
     shared_count = next((found[topic] for topic in internal if topic in found), settings.partitions)
-    counts = dict.fromkeys(public, settings.partitions) | dict.fromkeys(internal, shared_count)
-    replicas = settings.replication_factor or min(3, brokers)
-    in_sync = {"min.insync.replicas": 2 if replicas >= 3 else 1}
-    missing = [
-        NewTopic(topic, counts[topic], replicas, topic_configs=as_text({**config, **in_sync}))
-        for topic, config in (public | internal).items()
-        if topic not in found
-    ]
+    replicas = settings.replication_factor or min(3, len(cluster["brokers"]))
+    common = COMMON | {"min.insync.replicas": 2 if replicas >= 3 else 1}
+    missing = {
+        topic: NewTopic(
+            topic,
+            shared_count if topic in internal else settings.partitions,
+            replicas,
+            topic_configs=as_text(common | config),
+        )
+        for name, config in wanted.items()
+        if (topic := settings.topic(name)) not in found
+    }
+    refusals: dict[int, MeshcastError] = {}
     if missing:
-        for topic, code, *detail in (await admin.create_topics(missing)).topic_errors:
+        for topic, code, *detail in (await admin.create_topics(list(missing.values()))).topic_errors:
             if code not in (0, TopicAlreadyExistsError.errno):
-                fix = "create it yourself, or check MESHCAST_REPLICATION_FACTOR and this user's rights"
-                raise refusal(f"create {topic}", code, detail[0] if detail else None, fix)
-    while not counts.keys() <= found.keys():
+                fix = "create it yourself, or check MESHCAST_REPLICATION_FACTOR and this login's rights on it"
+                refusals.setdefault(
+                    code, refusal(f"create {topic}", code, detail[0] if detail else None, fix)
+                )
+                del missing[topic]
+    while not missing.keys() <= found.keys():
         await asyncio.sleep(0.05)
         found = await partition_counts(admin)
     if missing:
-        await wait_for_leaders(settings, {topic.name: found[topic.name] for topic in missing})
-    require_equal_partitions({topic: found[topic] for topic in internal})
-    # Input topics that exist may be shared with other programs, so they stay as they are.
-    await mend(admin, named(OUTPUTS | INTERNAL))
+        await wait_for_leaders(settings, {topic: found[topic] for topic in missing})
+    return found, refusals
+
+
+async def largest_batch(settings: Settings, topic: str) -> int | None:
+    """The topic's max.message.bytes, unless this login may not ask."""
+    async with admin_of(settings) as admin:
+        entries = (await describe(admin, [topic])).get(topic, [])
+    return next((int(value) for name, value, *_ in entries if name == "max.message.bytes"), None)
+
+
+async def describe(admin: AIOKafkaAdminClient, topics: Iterable[str]) -> dict[str, list[Any]]:
+    """Leaves out a topic that this login may not ask about, or that is too new for this broker to know."""
+    (found,) = await admin.describe_configs(
+        [ConfigResource(ConfigResourceType.TOPIC, each) for each in topics]
+    )
+    return {topic: entries for code, _, _, topic, entries in found.resources if not code}
 
 
 async def partition_counts(admin: AIOKafkaAdminClient) -> dict[str, int]:
@@ -161,29 +225,23 @@ def require_equal_partitions(counts: Mapping[str, int]) -> None:
 
 
 async def mend(admin: AIOKafkaAdminClient, wanted: Mapping[str, Config]) -> None:
-    resources = [ConfigResource(ConfigResourceType.TOPIC, topic) for topic in wanted]
-    (described,) = await admin.describe_configs(resources)
-    for code, _, _, topic, entries in described.resources:
-        # A topic that this broker has yet to hear of was only just created, with the right settings.
-        if code or (config := mended(entries, wanted[topic])) is None:
+    """Replace the broker's defaults. What an operator has set on a topic holds, except its cleanup policy."""
+    for topic, entries in (await describe(admin, wanted)).items():
+        held = {name: value for name, value, *_ in entries}
+        own = {name: value for name, value, _, source, *_ in entries if source == SET_ON_TOPIC}
+        policy = str(wanted[topic]["cleanup.policy"])
+        config = as_text(wanted[topic] | own | {"cleanup.policy": policy})
+        if not (wrong := {name: value for name, value in config.items() if held.get(name, value) != value}):
             continue
         (altered,) = await admin.alter_configs([ConfigResource(ConfigResourceType.TOPIC, topic, config)])
         code, detail, *_ = altered.resources[0]
         if code:
-            fix = f"set its cleanup.policy to {config['cleanup.policy']} yourself"
-            raise refusal(f"configure {topic}", code, detail, fix)
-
-
-def mended(entries: list[Any], wanted: Config) -> dict[str, str] | None:
-    """The topic's whole new configuration, if it needs one.
-
-    An operator's own values hold, except for a cleanup policy that would lose data or keep it for ever.
-    """
-    own = {name: value for name, value, _, source, *_ in entries if source == SET_ON_TOPIC}
-    policy = next(value for name, value, *_ in entries if name == "cleanup.policy")
-    if own and policy == wanted["cleanup.policy"]:
-        return None
-    return as_text({**wanted, **own, "cleanup.policy": wanted["cleanup.policy"]})
+            listed = ", ".join(f"{name}={value}" for name, value in wrong.items())
+            error = refusal(f"configure {topic}", code, detail, f"set {listed} yourself")
+            # Under another policy, Kafka would drop the state, or all but each mesh's last windows.
+            if not set(held["cleanup.policy"].split(",")) <= set(policy.split(",")):
+                raise error
+            log.warning("%s", error)
 
 
 def as_text(config: Config) -> dict[str, str]:
