@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from examples.allocator import Allocator
+from examples.allocator import Move, Plan
 from meshcast.cli.progress import progress
 from meshcast.simulator.demand import demand
 from meshcast.simulator.mesh import DISTRICT_ROUTERS, NO_HOP, build_mesh
@@ -23,11 +23,10 @@ from meshcast.simulator.sampler import Sampler
 from meshcast.simulator.traffic import places_m
 from models.context import Context, Forecaster
 from models.naive import LastValue
-from schemas.outputs import Prediction
+from schemas.outputs import LinkPrediction, Prediction
 from streams.ingest.decoder import Intake
-from streams.rounds.forecast import encode, forecast
 from streams.rounds.mesh import Mesh
-from streams.rounds.outlook import assess
+from streams.rounds.round import Round, encode, forecast_round
 
 WINDOW_S, DAY_WINDOWS = 300, 288
 START_S = 1_746_403_200  # a Monday
@@ -118,11 +117,27 @@ def feed(mesh: Mesh, records: list[dict[str, Any]]) -> None:
         mesh.add(batch)
 
 
+def propose(round: Round) -> list[Move]:
+    """Give the allocator the records that a worker would publish, and the answers that it would give."""
+
+    def links_of(each: Round) -> list[LinkPrediction]:
+        return [LinkPrediction.model_validate_json(encode(record)) for record in each.link_records(0)]
+
+    def what_if(routes: dict[str, str]) -> list[LinkPrediction]:
+        return [
+            new for new, old in zip(links_of(round.what_if(routes=routes)), links, strict=True) if new != old
+        ]
+
+    links = links_of(round)
+    predictions = {
+        each["node_id"]: Prediction.model_validate_json(encode(each)) for each in round.router_records(0)
+    }
+    return list(Plan(predictions, links).relieve(what_if))
+
+
 def run(forecaster: Forecaster | None, routers: int, history: int, windows: int, seed: int) -> Result:
     world, mesh, result = World(routers, history + windows, seed), Mesh("default", WINDOW_S), Result()
     ids = world.mesh.node_ids
-    # The last window shows a move at once, so holding on to a plan would only handicap a reactive allocator.
-    allocator = Allocator(settle_rounds=0) if isinstance(forecaster, LastValue) else Allocator()
     if forecaster:
         feed(mesh, [*inventory_records(world.mesh, START_S), *world.routes(0)])
         feed(mesh, [record for window in range(history - 1) for record in world.records(window)])
@@ -132,10 +147,7 @@ def run(forecaster: Forecaster | None, routers: int, history: int, windows: int,
             origin_s = START_S + window * WINDOW_S
             feed(mesh, measured)
             mesh.settle(origin_s // WINDOW_S, 0, everything=True)
-            records = assess(mesh, forecast(mesh, mesh.context(origin_s), forecaster)).predictions(0)
-            moves = allocator.propose(
-                {r["node_id"]: Prediction.model_validate_json(encode(r)) for r in records}
-            )
+            moves = propose(forecast_round(mesh, origin_s, forecaster))
             for move in moves:
                 world.next_hop[ids.index(move.node_id)] = ids.index(move.new_next_hop)
             feed(mesh, world.routes(window) if moves else [])

@@ -17,6 +17,7 @@ from models.context import DAY, QUANTILES, Forecaster, Horizon
 from models.metrics import Floats, Scores, router_sums, scores
 from models.naive import PRIOR_FACTORS, LastValue, SameTimeYesterday
 from schemas.columns import Mask
+from streams.rounds.alerts import Alerts
 from streams.rounds.replay import links_as_of
 from streams.rounds.round import Round, forecast_round
 
@@ -35,7 +36,7 @@ class Backtester:
 
     def run(self) -> Iterator[tuple[pa.Table, pa.Table]]:
         """Yield each origin's rows for routers and for links, and add its errors to the scores."""
-        panel, mesh = self.panel, self.dataset.mesh
+        panel, mesh, alerts = self.panel, self.dataset.mesh, Alerts()
         last, seen = np.full(len(self.node_ids), np.nan, np.float32), 0
         for origin_s in links_as_of(mesh, self.dataset.batch, self.origins_s):
             row = (origin_s - panel.start_s) // panel.window_s
@@ -50,7 +51,9 @@ class Backtester:
             for name, each in (forecasts | {self.model.name: total}).items():
                 hold_last(each, last)
                 self._sums[name] = self._sums[name] + router_sums(each, actual, last)
-            alert = np.zeros(len(round.links), bool)
+            # The worker raises no alerts on the day ahead.
+            alert = alerts.on_links(round) if self.horizon != DAY else np.zeros(len(round.links), bool)
+            alerts.unsent.clear()
             yield self._router_rows(round, total, held), link_rows(round, alert)
 
     def scores(self) -> dict[str, Scores]:
