@@ -180,6 +180,14 @@ class Flows:
         return evidence
 
     @property
+    def basis(self) -> Names:
+        """[link]: `measured`, `routed` or `estimated`."""
+        basis = np.full(len(self.links), "", object)
+        for evidence in Evidence:
+            basis[self.evidence == evidence] = evidence.basis
+        return basis
+
+    @property
     def doubt(self) -> Singles:
         """[link], from 0 to 1: the share of its forecast that may really be elsewhere, or missing from it."""
         sender = self.routes.sender

@@ -107,7 +107,8 @@ class PortSurvey:
         self.side[mirrored.counter] = Side.MESH
         self.meters = self._best(Meters.join([told, mirrored]))
 
-        is_balanced = median_known(np.abs(totals.net) / totals.total.clip(1)) <= BALANCE
+        imbalance = median_known(np.abs(totals.net) / totals.total.clip(1))
+        is_balanced = imbalance <= BALANCE
         is_physical = self.is_busy & (self.side < Side.OWN)
         passes_on = is_balanced & (self.per_router(is_physical) > 1)
         self._infer_sides(is_physical, passes_on)
@@ -115,6 +116,7 @@ class PortSurvey:
         # A relay's rx and tx nearly agree too when its client ports are not counted, and halving that would
         # hide load. A collector treats its routers alike, so whole routers count twice only if most agree.
         is_whole = (self.per_router(self.is_port & self.counters.counted) == 0) & (total_bps > 0)
+        is_whole &= ~np.isnan(imbalance)
         most_agree = 2 * (is_whole & is_balanced).sum() > is_whole.sum()
         self.counts_twice = passes_on & (self.per_router(is_physical & (self.side != Side.MESH)) > 0)
         self.counts_twice |= is_whole & is_balanced & most_agree

@@ -38,14 +38,9 @@ class Headroom:
         end, link = np.nonzero(row[ends] >= 0)
         router = row[ends[end, link]]
         load_bps = np.nan_to_num(self.links.quantiles[:, 0, P50].mean(axis=1, dtype=np.float64))[link]
-        used = np.nan_to_num(self.links.utilisation[:, P50].mean(axis=1, dtype=np.float64))[link]
         share = np.minimum(load_bps / total_bps[router], 1)
         is_used = share >= LEAST_SHARE
-        # Utilisation is rounded, so on a nearly idle link the capacity itself gives the better figure.
-        link_fills_at_bps = np.where(
-            is_used & (used > 0.05), load_bps / used.clip(0.05), self.links.capacity_bps[link]
-        )
-        fills_at_bps = link_fills_at_bps / np.maximum(share, LEAST_SHARE)
+        fills_at_bps = self.links.full_at_bps[link] / np.maximum(share, LEAST_SHARE)
         # A guessed capacity must not hide a known link that may fill.
         at_risk = (
             is_used & ~self.links.is_guess[link] & (fills_at_bps / 2 <= total[:, P99].max(axis=1)[router])

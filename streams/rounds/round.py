@@ -73,6 +73,8 @@ class LinkForecasts(Columns):
     overload_probability: Singles
     """[link, step]"""
     overload_chance: Singles
+    full_at_bps: Floats
+    """The total at which its tightest limit is reached: its capacity, unless duplex or sharing a radio."""
     last_bps: Singles
     """What it would have carried in the last window, under the routes now in force."""
 
@@ -136,6 +138,8 @@ class Round:
         )
         utilisation = limits.tightest(own, np.where(np.isnan(radios), summed.reshape(radios.shape), radios))
         probability = overload_probability(utilisation)
+        load_bps, used = (each[:, P50].sum(axis=1, dtype=np.float64) for each in (loads[:, 0], utilisation))
+        full_at_bps = np.divide(load_bps, used, graph.capacity_bps.copy(), where=(used > 0) & (load_bps > 0))
         everyone = np.arange(len(graph))
         return LinkForecasts(
             everyone,
@@ -143,7 +147,7 @@ class Round:
             graph.routers[graph.ends[1]],
             significant(loads, LINK_DIGITS),
             flows.evidence,
-            np.array([each.basis for each in flows.evidence], object),
+            flows.basis,
             graph.capacity_bps,
             np.array(SOURCES, object)[graph.capacity_source],
             limits.rests_on_a_guess(flows.is_busy),
@@ -151,6 +155,7 @@ class Round:
             utilisation.round(SHARE_DECIMALS),
             probability.round(SHARE_DECIMALS),
             overload_chance(probability).round(SHARE_DECIMALS),
+            full_at_bps,
             flows.link_history(np.array([1]), everyone)[0][0, :, 0],
         )[flows.is_up]
 

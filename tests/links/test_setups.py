@@ -199,3 +199,14 @@ def test_hub_lists_only_its_tightest_links():
     records = [channel("hub", leaf, 100 * M) + steady(leaf, at + 1) for at, leaf in enumerate(leaves)]
     found = routers(round_of(*records, steady("hub", 9_000)))["hub"]
     assert [link.peer for link in found.links] == leaves[::-1][:MAX_LISTED_LINKS]
+
+
+def test_bytes_counted_coming_and_going_cross_the_link_once():
+    assert mbps(round_of(channel("a", "b", 20 * M), steady("a", 5, 5), steady("b", 100))) == {"a-b": 5}
+
+
+def test_router_takes_its_chance_of_overload_from_its_tightest_link():
+    found = routers(round_of(channel("a", "b", 12 * M), steady("a", 10), steady("b", 10)))["a"]
+    # The forecast's p90 is 12 Mbit/s.
+    assert found.headroom_bps == pytest.approx([0] * 12, abs=10)
+    assert found.overload_probability == pytest.approx([0.1] * 12)
