@@ -19,11 +19,12 @@ from threading import Thread
 from typing import Any, Literal, TypeVar, overload
 
 from streams.errors import MeshcastError
+from streams.runtime.kafka.alert_feed import follow_alerts
 from streams.runtime.kafka.assembly import Assembly, CompleteDay, CompleteRound, WholeRound, header
 from streams.runtime.kafka.connection import check_broker, consumer_of, existing, read_until
 from streams.settings import Settings
 
-__all__ = ["CompleteDay", "CompleteRound", "MeshcastError", "Settings", "follow", "rounds"]
+__all__ = ["CompleteDay", "CompleteRound", "MeshcastError", "Settings", "follow", "follow_alerts", "rounds"]
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")

@@ -1,23 +1,29 @@
-"""A round as a few lines for people."""
+"""Rounds and alerts as a few lines for people."""
 
 from collections import Counter
+from collections.abc import Iterable
 from heapq import nlargest
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from schemas.outputs import Quantiles
+from schemas.outputs import AlertEvent, Quantiles
+from schemas.units import rate
 from streams.client import CompleteRound
 
 BARS = "▁▂▃▄▅▆▇█"
-
-
-def rate(bps: float) -> str:
-    for unit, size in (("Gbit/s", 1e9), ("Mbit/s", 1e6), ("kbit/s", 1e3)):
-        if bps >= size:
-            return f"{bps / size:.1f} {unit}"
-    return f"{bps:.0f} bit/s"
+GUESSES = ("quality", "default")
+CLEARED = {
+    "load_fell": "the load has fallen",
+    "link_down": "the link is down",
+    "capacity_unknown": "its capacity is no longer known",
+    "reporting": "it is reporting again",
+    "behind_another": "it is now reported under another router",
+    "usual": "the traffic is as expected again",
+    "offline": "there is no longer a forecast",
+    "forgotten": "it has been forgotten",
+}
 
 
 def duration(seconds: int) -> str:
@@ -59,8 +65,55 @@ def busiest(whole: CompleteRound, count: int, draw: bool) -> Table:
     return table
 
 
-def show(whole: CompleteRound, routers: int) -> None:
+def fullest(whole: CompleteRound, count: int) -> Table:
+    """Known capacities come before guessed ones, and then the likeliest to overflow."""
+    table = Table(box=None, header_style="dim", padding=(0, 0, 0, 2))
+    table.add_column("fullest links", overflow="fold")
+    for title in ("peak", "capacity", "full", "overload", "basis"):
+        table.add_column(title, justify="right", no_wrap=True)
+    rows = (
+        (
+            link.capacity_source not in GUESSES,
+            link.overload_chance or 0,
+            max(link.utilisation.p50),
+            max(link.total.p50),
+            link,
+        )
+        for link in whole.links.values()
+        if link.utilisation and link.total
+    )
+    for is_known, chance, load, peak_bps, link in nlargest(count, rows, key=lambda row: row[:3]):
+        figures = (
+            [rate(link.capacity_bps), f"{load:.0%}", f"{chance:.0%}"] if is_known else ["unknown", "", ""]
+        )
+        table.add_row(Text(printable(f"{link.source} - {link.target}")), rate(peak_bps), *figures, link.basis)
+    return table
+
+
+def show(whole: CompleteRound, routers: int, links: int = 5) -> None:
     console = Console(highlight=False)
     console.print(Text(headline(whole), style="bold"), soft_wrap=True)
-    if routers and any(prediction.total for prediction in whole.predictions.values()):
-        console.print(busiest(whole, routers, draw=not console.options.ascii_only), "")
+    for table in (fullest(whole, links), busiest(whole, routers, draw=not console.options.ascii_only)):
+        if table.row_count:
+            console.print(table, "")
+    console.file.flush()
+
+
+def show_alerts(events: Iterable[AlertEvent]) -> None:
+    console = Console(highlight=False)
+    for event in events:
+        if event.state == "raised":
+            word, time = ("Expected from", event.expected_at) if event.expected_at else ("Since", event.since)
+            text, style = (
+                f"ALERT {event.message} {word} {time or event.origin:%Y-%m-%d %H:%M} UTC.",
+                "bold red",
+            )
+        else:
+            subject = " - ".join(filter(None, (event.node_id, event.peer))) or "the mesh"
+            text, style = (
+                f"Cleared the {event.kind} alert on {subject}: {CLEARED[event.reason or 'usual']}.",
+                "green",
+            )
+        line = f"{event.origin:%Y-%m-%d %H:%M:%S} UTC  mesh {event.mesh}: {text}"
+        console.print(Text(printable(line), style=style), soft_wrap=True)
+    console.file.flush()

@@ -1,34 +1,90 @@
-"""meshcast watch: the latest round, and each new one."""
+"""meshcast watch: the latest round and the raised alerts, and then each new one."""
 
 import argparse
+import asyncio
 import sys
+from collections.abc import AsyncIterator, Iterable
+from contextlib import aclosing
+from typing import TYPE_CHECKING
 
 from meshcast.cli.progress import warn
+from streams.errors import MeshcastError
+
+if TYPE_CHECKING:
+    from schemas.outputs import AlertEvent, Output
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print every prediction, as JSON Lines")
+    parser.add_argument("--json", action="store_true", help="print every router's prediction, as JSON Lines")
+    only = parser.add_mutually_exclusive_group()
+    only.add_argument("--links", action="store_true", help="only links; with --json, every link's record")
+    only.add_argument("--alerts", action="store_true", help="only alerts; with --json, their records")
     parser.add_argument("--mesh", help="follow only this mesh")
-    parser.add_argument("--top", type=int, default=10, metavar="N", help="routers to list (default: 10)")
+    parser.add_argument(
+        "--top", type=int, default=10, metavar="N", help="links and routers to list (default: 10)"
+    )
     parser.add_argument("--rounds", type=int, metavar="N", help="stop after this many rounds")
     parser.add_argument("--timeout", type=float, metavar="S", help="fail if no round comes for S seconds")
 
 
 def run(args: argparse.Namespace) -> None:
-    from contextlib import closing
-    from itertools import islice
+    asyncio.run(watch(args))
 
-    from meshcast.cli.round_view import show
-    from streams.client import Settings, rounds
+
+async def watch(args: argparse.Namespace) -> None:
+    from meshcast.cli.round_view import show, show_alerts
+    from streams.client import Settings, follow, follow_alerts
+    from streams.runtime.kafka.connection import check_broker
+
+    def print_json(records: Iterable["Output"]) -> None:
+        for record in records:
+            print(record.model_dump_json(by_alias=True, exclude_unset=True))
+        sys.stdout.flush()
+
+    async def print_alerts(source: AsyncIterator[list["AlertEvent"]], once: bool = False) -> None:
+        try:
+            async for events in source:
+                (print_json if args.json else show_alerts)(events)
+                if once:
+                    return
+        except MeshcastError as error:
+            # A login may have the right to read forecasts and not alerts.
+            if args.alerts:
+                raise
+            warn(f"Alerts are not shown. {error}")
+
+    async def print_rounds() -> None:
+        shown = 0
+        while args.rounds is None or shown < args.rounds:
+            try:
+                whole = await asyncio.wait_for(anext(rounds), args.timeout)
+            except TimeoutError:
+                sentence = f"No round came within {args.timeout} s: check that a worker is getting traffic."
+                raise MeshcastError(sentence) from None
+            if not args.alerts and args.json:
+                print_json(whole.links.values() if args.links else whole.predictions.values())
+            elif not args.alerts:
+                show(whole, routers=0 if args.links else args.top, links=args.top)
+            shown += 1
 
     settings = Settings.from_environment()
+    await check_broker(settings)
     if sys.stderr.isatty():
         warn(f"Waiting for forecasts on {settings.topic('rounds')}. Ctrl-C stops.")
-    with closing(rounds(settings, mesh=args.mesh, timeout_s=args.timeout)) as source:
-        for whole in islice(source, args.rounds and max(args.rounds, 0)):
-            if args.json:
-                for prediction in whole.predictions.values():
-                    print(prediction.model_dump_json(by_alias=True, exclude_unset=True))
-            else:
-                show(whole, args.top)
-            sys.stdout.flush()
+    async with (
+        aclosing(follow(settings, mesh=args.mesh)) as rounds,
+        aclosing(follow_alerts(settings, mesh=args.mesh)) as alerts,
+    ):
+        if args.json and not args.alerts:
+            return await print_rounds()
+        await print_alerts(alerts, once=True)
+        tasks = [asyncio.create_task(print_rounds()), asyncio.create_task(print_alerts(alerts))]
+        try:
+            for task in asyncio.as_completed(tasks):
+                await task
+                if tasks[0].done():
+                    return tasks[0].result()
+        finally:
+            for each in tasks:
+                each.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)

@@ -215,7 +215,7 @@ class Owner:
         for owned in partition.meshes.values():
             if owned.ledger.alerts.unsent:
                 with self.status.isolate(owned.mesh.name, "publish its alerts"):
-                    await self.rounds.announce([owned])
+                    await self.rounds.announce(owned)
         if not partition.unsavable:
             fetch.commit = partition.offset
 

@@ -18,6 +18,7 @@ from models.context import DAY, HOUR, Horizon
 from streams.rounds.fallback import round_to_publish
 from streams.rounds.mesh import Mesh, Step
 from streams.rounds.round import Round, encode
+from streams.runtime.dead_letters import flush_what_fits
 from streams.runtime.kafka.outbox import Outbox
 from streams.runtime.latest import Latest
 from streams.runtime.models import Models
@@ -128,15 +129,13 @@ class Rounds:
         self.status.latest.pop(owned.mesh.name, None)
         self.status.expect_round(owned.mesh, False)
 
-    async def announce(self, meshes: Iterable[OwnedMesh]) -> None:
+    async def announce(self, owned: OwnedMesh) -> None:
         """Publish the alerts that have been saved. A crash before the next save sends them again."""
-        for owned in meshes:
-            if alerts := owned.ledger.alerts.unsent:
-                for topic, key, record in alerts:
-                    self.add([topic], key, record)
-                await self.outbox.flush()
-                alerts.clear()
-                owned.ledger.unsaved = owned.unsaved = True
+        for topic, key, record in owned.ledger.alerts.unsent:
+            self.add([topic], key, record)
+        await flush_what_fits(self.outbox, self.status)
+        owned.ledger.alerts.unsent.clear()
+        owned.ledger.unsaved = owned.unsaved = True
 
 
 def has_routers(mesh: Mesh, origin_s: int) -> bool:

@@ -91,7 +91,7 @@ class Rig:
 
         async def work():
             await self.rounds.publish(self.owned, Step(origin_s=origin_s), revision)
-            await self.rounds.announce([self.owned])
+            await self.rounds.announce(self.owned)
 
         asyncio.run(work())
         return {each["node_id"]: each for each in self.topics["predictions"] if each["revision"] == revision}
