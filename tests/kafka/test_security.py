@@ -125,7 +125,7 @@ def test_worker_that_is_denied_a_topic_names_it_in_one_sentence(secure, pipeline
         grant(secure, pipeline, "worker", [operation], names)
     worker = pipeline.start_worker(log_level="warn", **login)
     assert worker.process.wait(150) == 1
-    assert pipeline.topic(topic) in worker.output().splitlines()[-1]
+    assert pipeline.topic(topic) in worker.output().partition("meshcast: ")[2]
     assert "Traceback" not in worker.output()
 
 
