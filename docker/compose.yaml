@@ -13,6 +13,8 @@ x-meshcast: &meshcast
     MESHCAST_INTERFACES:
     MESHCAST_MESH_INTERFACES:
     MESHCAST_METRICS_ROUTERS:
+    MESHCAST_METRICS_LINKS:
+    MESHCAST_METRICS_ALERTS:
     MESHCAST_MODEL:
   depends_on:
     kafka:
@@ -25,6 +27,13 @@ x-meshcast: &meshcast
   restart: unless-stopped
   logging: &rotated
     driver: local
+
+x-monitoring: &monitoring
+  profiles: [monitoring]
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  restart: unless-stopped
+  logging: *rotated
 
 services:
   kafka:
@@ -69,6 +78,34 @@ services:
     healthcheck:
       disable: true
 
+  prometheus:
+    <<: *monitoring
+    image: prom/prometheus:v3.5.0
+    ports: ["127.0.0.1:9090:9090"]
+    volumes: ["./prometheus:/etc/prometheus:ro", "prometheus:/prometheus"]
+
+  alertmanager:
+    <<: *monitoring
+    image: prom/alertmanager:v0.28.1
+    ports: ["127.0.0.1:9093:9093"]
+    volumes: ["./prometheus/alertmanager.yml:/etc/alertmanager/alertmanager.yml:ro", "alertmanager:/alertmanager"]
+
+  grafana:
+    <<: *monitoring
+    image: grafana/grafana:12.1.0
+    ports: ["127.0.0.1:3000:3000"]
+    environment:
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/meshcast.json
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+    volumes:
+      - ./grafana/datasource.yml:/etc/grafana/provisioning/datasources/meshcast.yml:ro
+      - ./grafana/provider.yml:/etc/grafana/provisioning/dashboards/meshcast.yml:ro
+      - ./grafana/meshcast.json:/etc/grafana/dashboards/meshcast.json:ro
+      - grafana:/var/lib/grafana
+
 volumes:
   kafka:
   worker:
+  prometheus:
+  alertmanager:
+  grafana:

@@ -25,7 +25,9 @@ class Settings(BaseModel):
     mesh_interfaces: str | None = None
     """The same, of the interfaces that carry mesh links, where their names do not show it."""
     metrics_routers: int = Field(default=1_000, ge=0)
-    """How many routers' forecasts /metrics lists."""
+    metrics_links: int = Field(default=500, ge=0)
+    metrics_alerts: int = Field(default=1_000, ge=0)
+    """How many routers, links and alerts /metrics lists."""
     model: Path | None = None
     device: str | None = None
     data_dir: Path = Field(default_factory=default_data_dir)

@@ -13,14 +13,13 @@ from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 import msgspec
-import orjson
 from aiokafka import AIOKafkaConsumer
 from aiokafka.errors import KafkaError
 
 from streams.errors import MeshcastError
 from streams.runtime.kafka.connection import client_options
 from streams.runtime.kafka.outbox import MAX_VALUE_BYTES, Outbox
-from streams.web.desk import Answer, Desk, Question, no_round, refusal
+from streams.web.questions import Answer, Question, Responder, failure, no_round
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +29,7 @@ GONE_AFTER_S = 15.0
 ANSWER_WITHIN_S = 15.0
 MAX_OPEN_QUESTIONS = 32
 MAX_PIECES = 200
-BUSY = refusal(503, "The worker that owns this mesh is busy or away: try again in a moment.")
+BUSY = failure(503, "The worker that owns this mesh is busy or away: try again in a moment.")
 
 
 class Piece(msgspec.Struct):
@@ -42,12 +41,13 @@ class Piece(msgspec.Struct):
     number: int
     of: Annotated[int, msgspec.Meta(le=MAX_PIECES)]
     data: bytes
-    format: Literal[1] = 1
+    format: Literal[2] = 2
+    """During an upgrade, workers of different formats do not hear each other."""
 
 
 class Relay:
-    def __init__(self, desk: Desk, outbox: Outbox) -> None:
-        self.desk, self.outbox, self.settings = desk, outbox, outbox.settings
+    def __init__(self, responder: Responder, outbox: Outbox) -> None:
+        self.responder, self.outbox, self.settings = responder, outbox, outbox.settings
         self.reports: dict[str, tuple[float, dict[str, Any]]] = {}
         self.waiting: dict[str, asyncio.Future[Answer]] = {}
         self.answering: set[asyncio.Task[Answer]] = set()
@@ -60,7 +60,7 @@ class Relay:
         since_s = time.monotonic() - GONE_AFTER_S
         self.reports = {worker: entry for worker, entry in self.reports.items() if entry[0] > since_s}
         others = sorted(self.reports.values(), key=lambda entry: -entry[0])
-        return [self.desk.report(), *(report for _, report in others)]
+        return [self.responder.report(), *(report for _, report in others)]
 
     async def ask(self, question: Question) -> Answer:
         if max(len(self.waiting), len(self.answering)) >= MAX_OPEN_QUESTIONS:
@@ -71,7 +71,7 @@ class Relay:
         ticket = secrets.token_hex(8)
         try:
             async with asyncio.timeout(ANSWER_WITHIN_S):
-                if owner == self.desk.id:
+                if owner == self.responder.id:
                     return await asyncio.shield(self.start_answering(question))
                 self.waiting[ticket] = asyncio.Future()
                 await self.send("question", msgspec.json.encode(question), owner, ticket)
@@ -83,7 +83,7 @@ class Relay:
 
     def start_answering(self, question: Question, asked: Piece | None = None) -> asyncio.Task[Answer]:
         async def answer() -> Answer:
-            found = await self.desk.answer(question)
+            found = await self.responder.answer(question)
             if asked:
                 await self.send("answer", found.body, asked.sender, asked.ticket, found.status)
             return found
@@ -96,8 +96,8 @@ class Relay:
     async def send(self, kind: Any, body: bytes, to: str = "", ticket: str = "", status: int = 200) -> bool:
         parts = [body[at : at + MAX_VALUE_BYTES] for at in range(0, len(body), MAX_VALUE_BYTES)]
         for number, part in enumerate(parts):
-            piece = Piece(kind, self.desk.id, to, ticket, status, number, len(parts), part)
-            self.outbox.add(TOPIC, self.desk.id.encode(), msgspec.msgpack.encode(piece))
+            piece = Piece(kind, self.responder.id, to, ticket, status, number, len(parts), part)
+            self.outbox.add(TOPIC, self.responder.id.encode(), msgspec.msgpack.encode(piece))
         try:
             await self.outbox.flush()
         except MeshcastError:
@@ -106,7 +106,7 @@ class Relay:
 
     async def speak(self) -> None:
         while True:
-            if await self.send("report", orjson.dumps(self.desk.report())):
+            if await self.send("report", msgspec.json.encode(self.responder.report())):
                 self.stored_at_s = time.monotonic()
             await asyncio.sleep(REPORT_EVERY_S)
 
@@ -125,12 +125,12 @@ class Relay:
             await asyncio.sleep(GONE_AFTER_S)
 
     def receive(self, piece: Piece) -> None:
-        if piece.sender == self.desk.id or piece.to not in ("", self.desk.id):
+        if piece.sender == self.responder.id or piece.to not in ("", self.responder.id):
             return
         if (body := self.assemble(piece)) is None:
             return
         if piece.kind == "report":
-            self.reports[piece.sender] = time.monotonic(), orjson.loads(body)
+            self.reports[piece.sender] = time.monotonic(), msgspec.json.decode(body)
         elif piece.kind == "question" and len(self.answering) < MAX_OPEN_QUESTIONS:
             self.start_answering(msgspec.json.decode(body, type=Question), piece)
         elif piece.kind == "answer" and (asker := self.waiting.get(piece.ticket)) and not asker.done():

@@ -5,6 +5,7 @@ import socket
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
+from typing import get_args
 
 import msgspec
 from aiohttp import web
@@ -12,26 +13,30 @@ from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from schemas.inputs import DEFAULT_MESH
-from schemas.outputs import SCHEMA
-from streams.rounds.forecast import encode
 from streams.runtime.kafka.outbox import Outbox
 from streams.runtime.owner import Owner
 from streams.web import assets
-from streams.web.desk import Answer, Desk, Question, refusal
 from streams.web.listener import is_own_name
-from streams.web.metrics import Figures
+from streams.web.metrics import WorkerMetrics
+from streams.web.questions import Answer, Question, Responder, ViewName, failure
 from streams.web.relay import Relay
+from streams.web.views import View, refusals
+from streams.web.what_if import Changes
 
 BROKER_PATIENCE_S = 45
+WHAT_IF_PARAMETERS = (*Changes.__struct_fields__, "mesh", "horizon", "changed", "offset", "limit")
 
 
 def respond(answer: Answer) -> web.Response:
-    return web.Response(status=answer.status, body=answer.body, content_type="application/json")
+    headers = {"Retry-After": "5"} if answer.status == 429 else {}
+    return web.Response(
+        status=answer.status, body=answer.body, headers=headers, content_type="application/json"
+    )
 
 
 class Site:
     def __init__(self, relay: Relay, listener: socket.socket, web_host: str) -> None:
-        self.relay, self.desk, self.listener, self.web_host = relay, relay.desk, listener, web_host
+        self.relay, self.responder, self.listener, self.web_host = relay, relay.responder, listener, web_host
         self.files, self.headers = assets.files(), assets.headers()
 
     def application(self) -> web.Application:
@@ -41,7 +46,8 @@ class Site:
                 web.get("/healthz", self.health),
                 web.get("/metrics", self.metrics),
                 web.get("/api/status", self.status),
-                web.get("/api/{view:forecasts|map|router}", self.view),
+                web.get("/api/refusals", self.refusals),
+                web.get(f"/api/{{view:{'|'.join(get_args(ViewName))}}}", self.view),
                 *(web.get(path, self.file) for path in self.files),
             ]
         )
@@ -55,9 +61,9 @@ class Site:
             if is_own_name(name, self.listener, self.web_host):
                 response = await handler(request)
             else:
-                response = respond(refusal(403, "Unknown host name: use the address, or pass --web-host."))
+                response = respond(failure(403, "Unknown host name: use the address, or pass --web-host."))
         except web.HTTPClientError as error:
-            response = respond(refusal(error.status, f"{error.reason}: GET /api/status is a place to start."))
+            response = respond(failure(error.status, f"{error.reason}: GET /api/status is a place to start."))
         response.headers.update(self.headers)
         return response
 
@@ -65,41 +71,66 @@ class Site:
         return web.FileResponse(self.files[request.path])
 
     def problems(self) -> list[str]:
-        problems = [f"The rounds of mesh {name!r} have stopped." for name in self.desk.overdue()]
-        if self.desk.is_stuck():
-            problems.append("The worker has stopped working on its partitions.")
+        problems = [sentence for _, sentence in self.responder.problems()]
         if time.monotonic() - self.relay.stored_at_s > BROKER_PATIENCE_S:
             problems.append(f"Kafka has stored nothing from this worker for {BROKER_PATIENCE_S} s.")
         return [*problems, *self.desk.status.problems.values()]
 
     async def health(self, request: web.Request) -> web.Response:
         problems = self.problems()
-        body = encode({"schema": SCHEMA, "status": "failing" if problems else "ok", "problems": problems})
-        return respond(Answer(503 if problems else 200, body))
+        view: View = {"status": "failing" if problems else "ok", "problems": problems}
+        # A restart would not set a router's clock, so that is only a warning.
+        if warnings := [
+            f"Mesh {name!r} has routers with a wrong clock: /api/alerts names them."
+            for name, latest in self.responder.status.latest.items()
+            if latest.wrong_clocks
+        ]:
+            view["warnings"] = warnings
+        return respond(Answer.of(view, 503 if problems else 200))
 
     async def metrics(self, request: web.Request) -> web.Response:
-        figures = Figures(self.desk.status, not self.problems(), self.relay.settings.metrics_routers)
-        body = await asyncio.to_thread(figures.render)
+        metrics = WorkerMetrics(self.responder.status, not self.problems(), self.relay.settings)
+        body = await asyncio.wrap_future(self.responder.thread.submit(metrics.render))
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     async def status(self, request: web.Request) -> web.Response:
-        workers = self.relay.workers()
-        meshes = {each["mesh"]: each for worker in reversed(workers) for each in worker["meshes"]}
-        body = {
-            "schema": SCHEMA,
+        reports = self.relay.workers()
+        meshes = {each["mesh"]: each for report in reversed(reports) for each in report["meshes"]}
+        refusing = {each["mesh"] for report in reports for each in report["refused"]} - {None}
+        workers = [
+            {name: value for name, value in report.items() if name != "refused"}
+            | {"meshes": [each["mesh"] for each in report["meshes"]]}
+            for report in reports
+        ]
+        view = {
             "problems": self.problems(),
             "meshes": [meshes[name] for name in sorted(meshes)],
-            "workers": [{**each, "meshes": [mesh["mesh"] for mesh in each["meshes"]]} for each in workers],
+            "meshes_with_refusals": sorted(refusing),
+            "refusals_without_mesh": refusals(reports, None),
+            "workers": workers,
         }
-        return respond(Answer(200, encode(body)))
+        return respond(Answer.of(view))
+
+    async def refusals(self, request: web.Request) -> web.Response:
+        mesh = request.query.get("mesh", DEFAULT_MESH)
+        return respond(Answer.of({"mesh": mesh, "refusals": refusals(self.relay.workers(), mesh)}))
 
     async def view(self, request: web.Request) -> web.Response:
         try:
-            given = {"mesh": DEFAULT_MESH, **request.query, **request.match_info}
-            question = msgspec.convert(given, Question, strict=False)
-        except (msgspec.ValidationError, UnicodeError) as error:
-            return respond(refusal(400, f"The query is wrong: {error}."))
+            question = question_of(request)
+        except ValueError as error:
+            return respond(failure(400, f"The query is wrong: {error}."))
         return respond(await self.relay.ask(question))
+
+
+def question_of(request: web.Request) -> Question:
+    view, query = request.match_info["view"], request.query
+    # A misspelt change would otherwise be answered with the mesh as it is.
+    if view == "what-if" and (unknown := sorted(query.keys() - WHAT_IF_PARAMETERS)):
+        raise ValueError(f"{unknown[0]!r} is none of {', '.join(WHAT_IF_PARAMETERS)}")
+    changes = {name: query.getall(name, []) for name in Changes.__struct_fields__}
+    given = {"mesh": DEFAULT_MESH, **query, "view": view, "changes": changes}
+    return msgspec.convert(given, Question, strict=False)
 
 
 @asynccontextmanager
@@ -109,7 +140,7 @@ async def serve(
     """A worker without a port still answers the other workers."""
     async with AsyncExitStack() as stack:
         outbox = await stack.enter_async_context(Outbox(owner.settings, "lz4", patience_s=5))
-        relay = Relay(Desk(owner, has_duty), outbox)
+        relay = Relay(Responder(owner, has_duty), outbox)
         tasks = [asyncio.create_task(relay.speak()), asyncio.create_task(relay.listen())]
         stack.push_async_callback(asyncio.wait, tasks)
         for task in tasks:

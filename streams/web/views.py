@@ -1,115 +1,276 @@
 """What the JSON API says of one mesh."""
 
+from bisect import bisect_left, bisect_right
 from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from models.context import DAY
+from schemas.columns import Ints, Mask, Names
 from schemas.times import iso
-from streams.rounds.accuracy import summary
-from streams.rounds.alerts import RAISE_LOAD
-from streams.rounds.mesh import Mesh
-from streams.rounds.outlook import P50, Outlook
-from streams.runtime.status import Latest
-from streams.series.history import PAGE_WINDOWS
+from streams.errors import MeshcastError
+from streams.rounds.round import LINK_FEATURES, P50, Round
+from streams.runtime.latest import Latest
+from streams.runtime.status import BadRecords
 from streams.series.windows import Status
 
 View = dict[str, Any]
-HISTORY_WINDOWS = 288
-LISTED = 10
+HISTORY_STEPS = {"hour": 288, "day": 7 * 24}
+LISTED_LINKS, LISTED_REROUTES = 10, 20
+FULL = 0.9
 STATUSES = [None if status == Status.EMPTY else status.name.lower() for status in Status]
 
 
+class NotFoundError(MeshcastError):
+    pass
+
+
 def overview(latest: Latest) -> View:
-    forecast = latest.outlook.forecast
+    overloads = [each for each in latest.alerts if each.kind == "overload"]
     return {
-        **forecast.marker(latest.revision),
+        **latest.hour.marker(latest.revision),
+        "day_revision": latest.day_revision if latest.day else None,
         "sent_at": iso(latest.sent_at_s),
-        "statuses": Counter(forecast.statuses),
-        "alerts": len(latest.alerts),
-        "accuracy": summary(latest.tallies.sum(axis=1)),
+        "statuses": Counter(latest.hour.routers.status.tolist()),
+        "alerts": len({end for each in overloads for end in (each.node_id, each.peer)}),
+        "alerts_raised": Counter(each.kind for each in latest.alerts),
+        "accuracy": latest.accuracy(),
     }
 
 
-def forecasts(latest: Latest, first: int, count: int) -> View:
-    forecast, end = latest.outlook.forecast, first + count
-    first = min(first, len(forecast.node_ids))
-    return {
-        **forecast.marker(latest.revision),
-        "next_offset": end if end < len(forecast.node_ids) else None,
-        "predictions": list(latest.outlook.predictions(latest.revision, slice(first, end))),
-    }
+def refusals(reports: Iterable[View], mesh: str | None) -> list[View]:
+    """A mesh's bad records, the newest first. Any worker may have read some of them, so all are asked."""
+    merged: dict[tuple[str | None, str], View] = {}
+    logged = (BadRecords(**each) for report in reports for each in report["refused"] if each["mesh"] == mesh)
+    for each in sorted(logged, key=lambda each: -each.last_s):
+        newest = {"node_id": each.node_id, "code": each.code, "reason": each.reason, "last": iso(each.last_s)}
+        entry = merged.setdefault(
+            (each.node_id, each.code), {**newest, "since": newest["last"], "records": 0}
+        )
+        entry["since"] = min(entry["since"], iso(each.first_s))
+        entry["records"] += each.records
+    return list(merged.values())
 
 
-def mesh_map(latest: Latest, mesh: Mesh) -> View:
-    """In columns. Routers that are known from the graph alone come last, and have only a name and a place."""
-    outlook, links = latest.outlook, latest.outlook.links
-    reports = [mesh.graph.of(name) for name in links.names]
-    places = np.array([each.value("position") or (np.nan, np.nan) for each in reports]).reshape(-1, 2)
-    peak_bps = outlook.forecast.quantiles[:, 0, P50].max(axis=1)
-    link_bps = np.full(len(links.capacity_bps), np.nan)
-    np.fmax.at(link_bps, outlook.ends.link, outlook.ends.share * peak_bps[outlook.ends.node])
-    return {
-        **overview(latest),
-        "nodes": {
-            "id": links.names,
-            "name": [each.value("name") for each in reports],
-            "latitude": places[:, 0].copy(),
-            "longitude": places[:, 1].copy(),
-            "status": outlook.forecast.statuses,
-            "peak_bps": peak_bps,
-            "load": (peak_bps / outlook.capacity_bps).round(3),
-        },
-        "links": {
-            "source": links.ends[0].copy(),
-            "target": links.ends[1].copy(),
-            "load": (link_bps / links.capacity_bps).round(3),
-        },
-        "saturates_next": saturates_next(outlook, latest.alerts),
-    }
+@dataclass
+class RoundViews:
+    """The views of `shown`, which is the `actual` round or a what-if of it."""
+
+    latest: Latest
+    actual: Round
+    shown: Round
+
+    @property
+    def revision(self) -> int:
+        return self.latest.day_revision if self.shown.horizon == DAY else self.latest.revision
+
+    def page(self, rows: slice, count: int) -> View:
+        return {
+            **self.shown.marker(self.revision),
+            "next_offset": rows.stop if rows.stop < count else None,
+            "cut_off": self.shown.cut_off,
+        }
+
+    def forecasts(self, rows: slice, node_id: str | None) -> View:
+        count = len(self.shown.routers)
+        if node_id is not None:
+            row = self.row_of(node_id)
+            rows, count = slice(row, row + 1), 0
+        records = (
+            self.shown.router_records(self.revision, rows) if rows.start < len(self.shown.routers) else []
+        )
+        return {**self.page(rows, count), "predictions": list(records)}
+
+    def links(self, rows: slice, only_changed: bool) -> View:
+        chosen = np.arange(len(self.shown.links))
+        if only_changed:
+            now, before = self.shown.links, self.actual.links
+            before = before[before.number.searchsorted(now.number)]
+            differs = ~np.isclose(now.quantiles, before.quantiles, equal_nan=True).all(axis=(1, 2, 3))
+            differs |= ~np.isclose(now.utilisation, before.utilisation, equal_nan=True).all(axis=(1, 2))
+            chosen = chosen[differs]
+        records = self.shown.link_records(self.revision, chosen[rows])
+        return {**self.page(rows, len(chosen)), "links": list(records)}
+
+    def row_of(self, node_id: str) -> int:
+        if (row := int(rows_of(self.shown, np.array([node_id], object))[0])) < 0:
+            raise NotFoundError(f"Mesh {self.shown.mesh!r} has no forecast for node_id {node_id!r}.")
+        return row
+
+    @property
+    def lags(self) -> Ints:
+        """Those of the history in a chart, the oldest first."""
+        return np.arange(HISTORY_STEPS[self.shown.horizon.name], 0, -1)
+
+    def history(self, **columns: Any) -> View:
+        return {"start": iso(self.shown.origin_s - len(self.lags) * self.shown.step_s), **columns}
+
+    def router(self, node_id: str) -> View:
+        shown, latest, row = self.shown, self.latest, self.row_of(node_id)
+        view, series = shown.view, shown.routers.series[row : row + 1]
+        if shown.horizon == DAY:
+            peaks, _ = view.history.peaks(shown.origin_s // shown.step_s, self.lags, series)
+            history = self.history(total_bps=peaks[:, 0, 0].copy())
+        else:
+            cells = view.history.cells(view.origin - self.lags, series)[:, 0]
+            status = cells["state"] & 3
+            total_bps = np.where(status == Status.EMPTY, np.nan, cells["rx"] + np.nan_to_num(cells["tx"]))
+            history = self.history(total_bps=total_bps, status=[STATUSES[each] for each in status.tolist()])
+        name = np.array([node_id], object)
+        scored = int(rows_of(latest.hour, name)[0])
+        return {
+            "node_id": node_id,
+            "name": at_rows(shown.graph.label, shown.graph.find(name), "")[0] or None,
+            "alert": any(node_id in (each.node_id, each.peer) for each in latest.alerts),
+            "last_heard": iso(latest.silent[node_id].since_s) if node_id in latest.silent else None,
+            "accuracy": latest.accuracy(scored, shown.horizon) if scored >= 0 else None,
+            "prediction": next(shown.router_records(self.revision, slice(row, row + 1))),
+            "history": history,
+        }
+
+    def link(self, one: str, other: str) -> View:
+        if (row := link_row(self.shown, one, other)) < 0:
+            raise NotFoundError(f"Mesh {self.shown.mesh!r} has no link between {one!r} and {other!r}.")
+        past = self.shown.link_history(np.array([row]), self.lags)[:, 0].T.copy()
+        return {
+            "duplex": self.shown.links.duplex[row],
+            "rests_on": self.shown.links.evidence[row].rests_on,
+            "remedy": self.shown.links.evidence[row].remedy,
+            "prediction": next(self.shown.link_records(self.revision, slice(row, row + 1))),
+            "history": self.history(**{f"{name}_bps": past[at] for at, name in enumerate(LINK_FEATURES)}),
+        }
+
+    def alerts(self) -> View:
+        latest = self.latest
+        return {
+            "raised": [each.details() for each in latest.alerts],
+            "silent": [
+                {"node_id": name, "since": iso(each.since_s), "behind": each.behind}
+                for name, each in latest.silent.items()
+            ],
+            "wrong_clocks": [
+                {"node_id": name, "ahead_s": by_s} for name, by_s in latest.wrong_clocks.items()
+            ],
+        }
+
+    def mesh_map(self) -> View:
+        """In columns. It has the actual round's links, so that a what-if is drawn in the same places."""
+        shown, graph, routers, links = self.shown, self.shown.graph, self.shown.routers, self.actual.links
+        # Routers that are known from the graph alone come last.
+        ids = np.concatenate([routers.node_id, graph.routers[rows_of(shown, graph.routers) < 0]])
+        row, in_graph = rows_of(shown, ids), graph.find(ids)
+        node = np.empty(len(graph.routers), np.int64)
+        node[in_graph[in_graph >= 0]] = np.flatnonzero(in_graph >= 0)
+        peak_bps = routers.quantiles[:, 0, P50].max(axis=1)
+        alerting = {each.node_id for each in self.latest.alerts if each.node_id and not each.peer}
+        has_failed = ~np.isin(links.number, shown.links.number)
+        link = np.where(has_failed, -1, shown.links.number.searchsorted(links.number))
+        return {
+            **overview(self.latest),
+            **shown.marker(self.revision),
+            **self.alerts(),
+            "step_s": shown.step_s,
+            "cut_off": shown.cut_off,
+            "nodes": {
+                "id": ids.tolist(),
+                "name": [name or None for name in at_rows(graph.label, in_graph, "")],
+                "latitude": at_rows(graph.position[:, 0], in_graph),
+                "longitude": at_rows(graph.position[:, 1], in_graph),
+                "status": at_rows(routers.status.astype(object), row, None).tolist(),
+                "next_hop": [name or None for name in at_rows(routers.next_hop, row, "")],
+                "peak_bps": at_rows(peak_bps, row),
+                "load": at_rows(peak_bps / shown.headroom.capacity_bps, row).round(3),
+                "alert": is_among(ids, alerting),
+                "cut_off": is_among(ids, shown.cut_off),
+            },
+            "links": {
+                "source": node[graph.ends[0, links.number]],
+                "target": node[graph.ends[1, links.number]],
+                "capacity_bps": links.capacity_bps.copy(),
+                "capacity_is_guess": at_rows(shown.links.is_guess, link, False),
+                "peak_bps": at_rows(shown.links.quantiles[:, 0, P50].max(axis=1), link),
+                "load": at_rows(peak_load(shown), link),
+                "load_before": None if shown is self.actual else peak_load(self.actual),
+                "overload_chance": at_rows(shown.links.overload_chance, link),
+                "alert": links_with_alerts(self.latest, self.actual) & (shown is self.actual),
+                "failed": has_failed,
+            },
+            "reroutes": reroutes(self.latest.hour),
+            "saturates_next": self.saturates_next(),
+        }
+
+    def saturates_next(self) -> list[View]:
+        """Known capacities come before guessed ones, then the soonest to fill, then the fullest."""
+        shown, links, load = self.shown, self.shown.links, peak_load(self.shown)
+        is_full = links.utilisation[:, P50] >= FULL
+        step = np.where(is_full.any(axis=1), is_full.argmax(axis=1), shown.horizon.steps)
+        order = np.lexsort([-load, step, links.is_guess])
+        has_alert = links_with_alerts(self.latest, shown)
+        is_turned = at_rows(shown.routers.next_hop, rows_of(shown, links.target), "") == links.source
+        return [
+            {
+                "node_id": (links.target if is_turned[row] else links.source)[row],
+                "peer": (links.source if is_turned[row] else links.target)[row],
+                "load": load[row],
+                "overload_probability": links.overload_probability[row].max(),
+                "full_in_s": step[row] * shown.step_s if is_full[row].any() else None,
+                "capacity_is_guess": links.is_guess[row],
+                "alert": has_alert[row],
+            }
+            for row in order[~np.isnan(load[order])][:LISTED_LINKS]
+        ]
 
 
-def saturates_next(outlook: Outlook, alerts: frozenset[str]) -> list[View]:
-    """One entry a link: known capacities before guessed ones, then the soonest to fill, then the fullest."""
-    forecast, load, trusted = outlook.forecast, outlook.load, outlook.is_trusted
-    peak, is_full = load.max(axis=1), load >= RAISE_LOAD
-    step = np.where(is_full.any(axis=1), is_full.argmax(axis=1), load.shape[1])
-    # Of a link's two ends, the one that sends over it has the forecast that says most about it.
-    is_far_end = outlook.links.uplink[: len(peak)] != outlook.bottleneck
-    order = np.lexsort([-peak, step, ~trusted])
-    order = order[~np.isnan(peak[order])]
-    senders_first = np.argsort(is_far_end[order], kind="stable")
-    firsts = np.sort(senders_first[np.unique(outlook.bottleneck[order[senders_first]], return_index=True)[1]])
+def reroutes(forecast: Round) -> list[View]:
+    """The newest changes from one next hop to another, as far back as the forecast looks ahead."""
+    log, names = forecast.graph.route_log, forecast.graph.routers
+    since_ms = 1000 * (forecast.origin_s - forecast.horizon.steps * forecast.step_s)
+    before, after = log[:-1], log[1:]
+    moves = (after.router == before.router) & (after.next_hop >= 0) & (before.next_hop >= 0)
+    rows = np.flatnonzero(moves & (after.time_ms >= since_ms))
     return [
         {
-            "node_id": forecast.node_ids[node],
-            "peer": outlook.peer(node),
-            "load": peak[node],
-            "overload_probability": outlook.overload[node].max(),
-            "full_in_s": int(step[node]) * forecast.window_s if is_full[node].any() else None,
-            "capacity_is_guess": not trusted[node],
-            "alert": forecast.node_ids[node] in alerts,
+            "node_id": names[after.router[row]],
+            "time": iso(int(after.time_ms[row]) // 1000),
+            "next_hop": names[after.next_hop[row]],
+            "previous": names[before.next_hop[row]],
         }
-        for node in order[firsts[:LISTED]].tolist()
+        for row in rows[np.argsort(-after.time_ms[rows], kind="stable")][:LISTED_REROUTES]
     ]
 
 
-def router(latest: Latest, mesh: Mesh, node: int) -> View:
-    outlook, forecast = latest.outlook, latest.outlook.forecast
-    node_id, origin = forecast.node_ids[node], forecast.origin_s // forecast.window_s
-    # Windows that closed after the origin show how the forecast is faring.
-    numbers = np.arange(origin - HISTORY_WINDOWS, origin + PAGE_WINDOWS)
-    cells = mesh.traffic.history.cells(numbers, outlook.routers[node : node + 1])[:, 0]
-    status = cells["state"] & 3
-    return {
-        "node_id": node_id,
-        "name": mesh.graph.of(node_id).value("name"),
-        "alert": node_id in latest.alerts,
-        "accuracy": summary(latest.tallies[:, node]),
-        "prediction": next(outlook.predictions(latest.revision, slice(node, node + 1))),
-        "history": {
-            "start": iso(int(numbers[0]) * forecast.window_s),
-            "total_bps": np.where(status == Status.EMPTY, np.nan, cells["rx"] + np.nan_to_num(cells["tx"])),
-            "status": [STATUSES[each] for each in status.tolist()],
-        },
-    }
+def peak_load(forecast: Round) -> NDArray[Any]:
+    """[link]: the highest median of its utilisation."""
+    return np.asarray(forecast.links.utilisation[:, P50].max(axis=1))
+
+
+def rows_of(forecast: Round, names: Names) -> Ints:
+    """The row of each name in the round's routers, or -1."""
+    at = forecast.routers.node_id.searchsorted(names)
+    return np.where(np.append(forecast.routers.node_id, None)[at] == names, at, -1)
+
+
+def at_rows(column: NDArray[Any], rows: Ints, missing: Any = np.nan) -> NDArray[Any]:
+    """A column's values at these rows, where row -1 is `missing`."""
+    return np.append(column, np.array([missing], column.dtype))[rows]
+
+
+def is_among(names: Names, wanted: Iterable[str]) -> list[bool]:
+    return list(map(set(wanted).__contains__, names))
+
+
+def link_row(forecast: Round, one: str, other: str) -> int:
+    """The row in the round's links of the one between these routers, or -1."""
+    links, (source, target) = forecast.links, sorted([one, other])
+    first, end = bisect_left(links.source, source), bisect_right(links.source, source)
+    row = bisect_left(links.target, target, first, end)
+    return row if row < end and links.target[row] == target else -1
+
+
+def links_with_alerts(latest: Latest, forecast: Round) -> Mask:
+    rows = [link_row(forecast, each.node_id or "", each.peer) for each in latest.alerts if each.peer]
+    return np.isin(np.arange(len(forecast.links)), rows)

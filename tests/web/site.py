@@ -1,8 +1,13 @@
 """What the workers of these tests are fed, and how they are asked."""
 
 import json
+import os
+import shutil
 import urllib.error
 import urllib.request
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 from tests.rounds.rig import M, channel
 from tests.series.driver import T0, WINDOW_S, rate
@@ -23,6 +28,19 @@ def small_mesh():
         for node_id, bps in (("full", 9.8 * M), ("quiet", 40 * M), (HOSTILE, 20 * M))
         if (node_id, window) != ("full", GAP)
     ]
+
+
+def installed(name):
+    """The program's path. CI must not pass by skipping."""
+    if not (path := shutil.which(name) or shutil.which(name, path="/usr/sbin")):
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"Needs {name} on the PATH.")
+    return path
+
+
+def samples(worker):
+    with urllib.request.urlopen(f"http://127.0.0.1:{worker.port}/metrics", timeout=PATIENCE_S) as response:
+        families = text_string_to_metric_families(response.read().decode())
+    return [sample for family in families for sample in family.samples]
 
 
 def fetch(worker, path, method="GET", **headers):

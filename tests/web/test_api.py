@@ -2,14 +2,8 @@ from urllib.parse import urlencode
 
 import psutil
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
-from tests.web.site import HOSTILE, LISTED_IN_METRICS, fetch
-
-
-def samples(worker):
-    families = text_string_to_metric_families(worker.get("/metrics"))
-    return [sample for family in families for sample in family.samples]
+from tests.web.site import HOSTILE, LISTED_IN_METRICS, fetch, samples
 
 
 def test_either_worker_serves_the_published_predictions(cluster):
@@ -19,6 +13,24 @@ def test_either_worker_serves_the_published_predictions(cluster):
         published = [each for each in published if each["revision"] == page["revision"]]
         assert page["predictions"] == sorted(published, key=lambda each: each["node_id"])
         assert len(published) == page["routers"] == 3
+
+
+def test_either_worker_serves_the_published_links_and_works_out_a_what_if(cluster):
+    for worker in cluster.workers:
+        _, page = fetch(worker, "/api/links")
+        published = [each for each in cluster.read("links") if each["mesh"] == "default"]
+        published = [each for each in published if each["revision"] == page["revision"]]
+        assert page["links"] == sorted(published, key=lambda each: each["source"])
+        assert len(published) == 2
+        _, outcome = fetch(worker, "/api/what-if?" + urlencode({"fail_link": ["quiet", HOSTILE]}, True))
+        assert [(each["source"], each["target"]) for each in outcome["links"]] == [("full", "quiet")]
+
+
+def test_either_worker_names_the_router_whose_records_are_refused(cluster):
+    for worker in cluster.workers:
+        found = cluster.wait_for(lambda worker=worker: fetch(worker, "/api/refusals")[1]["refusals"])
+        assert [(each["node_id"], each["records"]) for each in found] == [("full", 1)]
+        assert "rx_bps" in found[0]["reason"]
 
 
 def test_forecasts_come_in_pages_or_by_router(cluster):
@@ -64,7 +76,7 @@ def test_metrics_count_the_pipeline_and_list_only_the_fullest_routers(cluster):
         found = (each for own in by_worker for each in own if each.name == f"meshcast_{name}")
         return sum(each.value for each in found if labels.items() <= each.labels.items())
 
-    assert (summed("healthy"), summed("refusals_total")) == (2, 1)
+    assert (summed("healthy"), summed("refusals_total")) == (2, 2)
     assert summed("routers", mesh="default") == 3
     assert summed("router_forecast_bps", node_id="full", level="p50", step="1") == pytest.approx(9.8e6, 0.1)
     assert summed("routers_unlisted") >= 1

@@ -8,8 +8,8 @@ import pytest
 from aiohttp.test_utils import TestClient, TestServer
 
 from streams.runtime.owner import Owner
-from streams.web.desk import STUCK_AFTER_S, Desk
 from streams.web.listener import bind
+from streams.web.questions import STUCK_AFTER_S, Responder
 from streams.web.relay import Relay
 from streams.web.server import BROKER_PATIENCE_S, Site
 from tests.rounds.rig import M, Rig
@@ -24,7 +24,7 @@ class Worker(Rig):
         self.now_s = time.time()
         monkeypatch.setattr(time, "time", lambda: self.now_s)
         owner = Owner(self.topics.settings, (), self.topics, self.rounds, self.status)
-        self.relay = Relay(Desk(owner, lambda: self.has_duty), self.topics)
+        self.relay = Relay(Responder(owner, lambda: self.has_duty), self.topics)
 
     def wait(self, seconds, cycling=True):
         self.now_s += seconds
@@ -71,6 +71,11 @@ def test_worker_that_handed_its_meshes_over_is_healthy(worker):
 def test_health_fails_when_the_agents_hang(worker):
     worker.wait(STUCK_AFTER_S + 1, cycling=False)
     assert worker.health() == (503, "The worker has stopped working on its partitions.")
+
+
+def test_health_names_the_cause_that_the_worker_recorded(worker):
+    worker.status.problems["mesh.links"] = "Kafka refuses what is sent to mesh.links."
+    assert worker.health() == (503, "Kafka refuses what is sent to mesh.links.")
 
 
 def test_health_fails_when_the_broker_stores_nothing(worker):

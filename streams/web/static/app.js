@@ -1,93 +1,136 @@
-// Polls the worker, and fetches a mesh only when it has a new round. The address holds what is chosen.
+// Polls the workers, and shows what the address asks for. A mesh is fetched only when it has a new round.
 
-import { drawChart } from "./chart.js";
+import { addressWith, chosen, query, roundQuery } from "./address.js";
+import { showCard, showLink, showRouter } from "./detail.js";
+import { Graph } from "./graph.js";
+import { showAlerts, showFullest, showProblems, showReroutes, showScenario } from "./lists.js";
 import { MeshMap } from "./map.js";
-import { byId, element } from "./page.js";
-import { showMatches, showNext, showNotices, showRouter, showStatus } from "./panels.js";
+import { byId } from "./page.js";
+import { RouterSearch } from "./search.js";
+import { showHeader, showNotices, showTiles, showWorkers, warnings } from "./summary.js";
 
-const POLL_MS = 2000;
-const map = new MeshMap(choose);
-let windows = 48, view = null, latestRefresh = 0;
+const POLL_MS = 2000, PATIENCE_MS = 30_000;
+const map = new MeshMap(), search = new RouterSearch();
 
-const chosen = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+// What the page shows: a `mesh` and its `refusals`; the `graph` of a `round` at a `revision`; and the card
+// of a `subject`, as drawn for an `address`.
+let shown = {};
+let refreshing = null, timer = 0, goesToCard = true;
 
-function choose(nodeId) {
-  location.hash = new URLSearchParams({ mesh: view.mesh, router: nodeId });
-  byId("search").value = "";
-  byId("matches").replaceChildren();
-  byId("router-card").scrollIntoView({ block: "nearest", behavior: "smooth" });
-}
+class Refused extends Error {}
 
-async function get(path, query) {
-  const response = await fetch(`api/${path}?${new URLSearchParams(query)}`, { signal: AbortSignal.timeout(30_000) });
+async function get(path, values, signal) {
+  const response = await fetch(`api/${path}?${query(values)}`, { signal: AbortSignal.any([signal, AbortSignal.timeout(PATIENCE_MS)]) });
   const body = await response.json();
-  if (!response.ok) throw new RangeError(body.error);
+  signal.throwIfAborted();
+  if (!response.ok) throw new Refused(body.error);
   return body;
 }
 
-function showMeshes(names, current) {
-  const select = byId("mesh");
-  if (names.join("/") !== [...select.options].map((option) => option.value).join("/")) {
-    select.replaceChildren(...names.map((name) => element("option", { value: name }, name)));
+// Whatever belongs to another choice goes at once, since the new one's answer may be slow or never come.
+function forgetOthers(wanted) {
+  const round = String(query(roundQuery(wanted))), subject = String(query({ router: wanted.router, link: wanted.link }));
+  if (shown.mesh !== wanted.mesh) {
+    if (shown.mesh != null) search.clear();
+    shown = { mesh: wanted.mesh, refusals: [] };
   }
-  [select.value, select.hidden] = [current, names.length < 2];
+  if (shown.round !== round) {
+    shown.round = round;
+    showGraph(null);
+    showPanels(wanted);
+  }
+  if (shown.subject !== subject || !shown.graph) showCard({});
+  shown.subject = subject;
+  document.body.classList.toggle("has-subject", Boolean(subject));
 }
 
-async function load(everything, isCurrent) {
-  const status = await get("status"), wanted = chosen();
-  const round = status.meshes.find((each) => each.mesh === wanted.mesh) ?? status.meshes[0];
-  if (!isCurrent()) return;
-  showMeshes(status.meshes.map((each) => each.mesh), round?.mesh);
-  showStatus(status, round);
-  document.querySelector("main").hidden = !round;
-  if (!round) return;
-  if (view?.mesh !== round.mesh || view.revision !== round.revision) {
-    const fresh = await get("map", { mesh: round.mesh });
-    if (!isCurrent()) return;
-    [view, everything] = [fresh, true];
-    map.show(view);
-    showNext(view, choose);
-  }
-  if (!everything) return;
-  const { id, peak_bps: peaks, status: statuses } = view.nodes;
-  const busiest = peaks.reduce((best, bps, node) => (bps > peaks[best] ? node : best), 0);
-  const nodeId = [wanted.router, view.saturates_next[0]?.node_id, id[busiest]].find((each) => id.includes(each));
-  if (nodeId !== map.chosen) map.choose(nodeId);
-  if (id.indexOf(nodeId) >= statuses.length) throw new RangeError(`${nodeId} has links, but reports no traffic.`);
-  const router = await get("router", { mesh: view.mesh, node_id: nodeId });
-  if (!isCurrent()) return;
-  showRouter(router);
-  for (const button of byId("spans").children) button.ariaPressed = Number(button.dataset.windows) === windows;
-  await drawChart(router, windows);
+function showGraph(graph) {
+  [shown.graph, shown.address] = [graph, null];
+  document.body.classList.toggle("has-round", Boolean(graph));
+  search.show(graph);
+  if (graph) map.show(graph);
 }
 
-let isComplete = false;
-async function refresh(everything) {
-  const ticket = ++latestRefresh, isCurrent = () => ticket === latestRefresh;
-  // What an interrupted or failed refresh left undone, the next one does.
-  [everything, isComplete] = [everything || !isComplete, false];
+function showPanels(wanted) {
+  for (const show of [showHeader, showTiles, showScenario, showAlerts, showFullest, showReroutes]) show(shown.graph, wanted);
+  showProblems(shown.graph, shown.refusals);
+}
+
+async function load(signal, notices) {
+  forgetOthers(chosen());
+  const status = await get("status", {}, signal);
+  const names = [...new Set([...status.meshes.map(({ mesh }) => mesh), ...status.meshes_with_refusals])];
+  // The first mesh is written into the address, so that the page stays on it when others come and go.
+  if (chosen().mesh == null && names.length) {
+    history.replaceState(null, "", addressWith({ mesh: names.includes("default") ? "default" : names[0] }));
+    forgetOthers(chosen());
+  }
+  const wanted = chosen(), newest = status.meshes.find(({ mesh }) => mesh === wanted.mesh);
+  showWorkers(status, names, wanted.mesh);
+  notices.push(...warnings(status, wanted.mesh, newest));
+  if (wanted.mesh == null) return;
+  shown.refusals = (await get("refusals", { mesh: wanted.mesh }, signal)).refusals;
+  const revision = `${newest?.sent_at} ${newest?.revision} ${newest?.day_revision}`;
+  if (newest && (!shown.graph || shown.revision !== revision)) {
+    showGraph(new Graph(await get("map", roundQuery(wanted), signal)));
+    shown.revision = revision;
+  }
+  showPanels(wanted);
+  if (!newest || shown.address === location.hash) return;
+  await loadCard(shown.graph, wanted, signal);
+  shown.address = location.hash;
+  if (goesToCard && shown.subject) byId("detail").scrollIntoView({ block: "nearest" });
+  goesToCard = false;
+}
+
+async function loadCard(graph, wanted, signal) {
+  if (wanted.router != null) {
+    const node = graph.numbers.get(wanted.router);
+    map.mark({ node }, goesToCard);
+    if (node == null) return showCard({ title: ["Not found"], remark: `This mesh has no router “${wanted.router}”.` });
+    const hasTraffic = graph.nodes.status[node] != null;
+    return showRouter(graph, wanted, hasTraffic ? await get("router", { ...roundQuery(wanted), node_id: wanted.router }, signal) : {});
+  }
+  const link = wanted.link.length ? graph.linkBetween(wanted.link) : graph.fullest(1)[0];
+  map.mark({ link }, goesToCard && wanted.link.length);
+  if (link == null) {
+    if (wanted.link.length) return showCard({ title: ["Not found"], remark: `This mesh has no link ${graph.linkName(wanted.link)} that is up.` });
+    return showCard({ remark: "Choose a router on the map, or find it by name, to see its forecast." });
+  }
+  const [source, target] = graph.ends(link);
+  if (graph.links.failed[link]) {
+    return showCard({ title: [graph.linkName([source, target])], remark: "In this what-if, this link has failed. Choose another to see what it would carry." });
+  }
+  showLink(graph, wanted, await get("link", { ...roundQuery(wanted), source, target }, signal));
+}
+
+async function refresh() {
+  clearTimeout(timer);
+  refreshing?.abort();
+  const { signal } = (refreshing = new AbortController()), notices = [];
   try {
-    await load(everything, isCurrent);
-    if (isCurrent()) isComplete = true;
+    await load(signal, notices);
   } catch (error) {
-    showNotices([error instanceof RangeError ? error.message : "The worker does not answer, so this page is out of date."]);
+    if (signal.aborted) return;
+    if (!(error instanceof Refused)) console.error(error);
+    notices.unshift(error instanceof Refused ? error.message : "The worker does not answer, so this page is out of date.");
   }
+  showNotices(notices);
+  timer = setTimeout(() => document.hidden || refresh(), POLL_MS);
 }
 
-onhashchange = () => refresh(true);
+onhashchange = ({ oldURL }) => {
+  const before = chosen(new URL(oldURL).hash), now = chosen();
+  const changed = (...names) => names.some((name) => String(before[name]) !== String(now[name]));
+  goesToCard = changed("router", "link");
+  if (changed("fail_link", "fail_router", "route")) scrollTo(0, 0);
+  showNotices([]);
+  refresh();
+};
+document.onvisibilitychange = () => document.hidden || refresh();
 matchMedia("(prefers-color-scheme: dark)").onchange = () => {
-  map.redraw();
-  refresh(true);
+  shown.address = null;
+  refresh();
 };
-byId("mesh").onchange = (event) => (location.hash = new URLSearchParams({ mesh: event.target.value }));
-byId("search").oninput = (event) => view && showMatches(view.nodes, event.target.value, choose);
-byId("search").onkeydown = (event) => event.key === "Enter" && byId("matches").querySelector("button")?.click();
-byId("spans").onclick = (event) => {
-  windows = Number(event.target.dataset.windows ?? windows);
-  refresh(true);
-};
-
-while (true) {
-  if (!document.hidden || !view) await refresh(false);
-  await new Promise((resolve) => setTimeout(resolve, POLL_MS));
-}
+byId("mesh").onchange = (event) => (location.hash = query({ mesh: event.target.value, horizon: chosen().horizon }));
+refresh();

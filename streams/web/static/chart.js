@@ -1,58 +1,77 @@
-// One router's history and forecast. Plotly reads markup in its labels, so it is given no names.
+// A history and its forecast. Plotly reads markup in its labels, so it is given no router's name.
 
-import { byId, colour, element, rate } from "./page.js";
+import { byId, colour, element, fill, legendKey } from "./page.js";
+import { rate } from "./words.js";
 
-// The script is large, so the rest of the page does not wait for it.
-const plotly = new Promise((resolve) =>
-  document.head.append(element("script", { src: "static/plotly.min.js", onload: () => resolve(window.Plotly) })),
-);
+let script = null, wanted = null;
 
-export async function drawChart({ history, prediction }, windows) {
-  const Plotly = await plotly;
-  const stepMs = 1000 * prediction.window_s, originMs = Date.parse(prediction.origin);
-  const stamp = (ms) => new Date(ms).toISOString().slice(0, -1);
-  const past = history.total_bps
-    .map((bps, at) => ({ ms: Date.parse(history.start) + at * stepMs, bps, status: history.status[at] }))
-    .filter(({ ms }) => ms >= originMs - windows * stepMs);
-  const trace = (name, x, y, style) => ({
-    name, x, y, mode: "lines", hovertemplate: `%{text}<extra>${name}</extra>`,
-    text: y.map((bps) => (bps == null ? "" : rate(bps))), ...style,
-  });
-  const marked = (status, marker) => {
-    const some = past.filter((each) => each.status === status);
-    const style = { mode: "markers", marker: { color: colour("load3"), size: 7, ...marker } };
-    return trace(status, some.map(({ ms }) => stamp(ms)), some.map(({ bps }) => bps), style);
+// The library is large and may fail to load, so nothing waits for it. It draws what is wanted by then.
+export function drawChart(figure) {
+  wanted = figure;
+  byId("figure").hidden = !figure;
+  if (window.Plotly && figure) draw(figure);
+  else if (window.Plotly) Plotly.purge(byId("chart"));
+  else if (!script) loadLibrary();
+}
+
+function loadLibrary() {
+  const settle = () => {
+    byId("chart-failure").hidden = Boolean(window.Plotly);
+    if (window.Plotly) drawChart(wanted);
   };
-  const measured = past.map(({ bps, status }) => (status === "observed" ? bps : null));
-  const isAlone = (bps, at) => measured[at - 1] == null && measured[at + 1] == null;
-  const traces = [
-    trace("measured", past.map(({ ms }) => stamp(ms)), measured, {
-      mode: "lines+markers",
-      line: { color: colour("text"), width: 1.5 },
-      marker: { size: measured.map((bps, at) => (isAlone(bps, at) ? 4 : 0)), line: { width: 0 }, opacity: 1 },
-    }),
-    marked("interpolated", { symbol: "circle-open", line: { width: 1.5 } }),
-    marked("partial", { symbol: "diamond" }),
-  ];
+  script?.remove();
+  script = document.head.appendChild(element("script", { src: "static/plotly.min.js", onload: settle, onerror: settle }));
+}
+byId("chart-retry").onclick = loadLibrary;
 
-  const total = prediction.total, accent = colour("accent");
-  if (total) {
-    const ahead = total.p50.map((_, step) => stamp(originMs + step * stepMs));
-    const band = (alpha) => ({ line: { width: 0, color: accent }, fill: alpha && "tonexty", fillcolor: accent + alpha });
-    traces.unshift(
-      trace("p10", ahead, total.p10, band("")),
-      trace("p90", ahead, total.p90, band("4d")),
-      trace("p99", ahead, total.p99, band("1f")),
-      trace("median", ahead, total.p50, { line: { color: accent, width: 2.5 } }),
-    );
-  }
-  // A far-off capacity, or the tail of the fan, would flatten everything else.
-  const highest = Math.max(1, ...past.map(({ bps }) => bps), ...(total?.p90 ?? []));
-  const capacity = prediction.capacity_bps ?? Infinity;
-  const top = 1.15 * Math.max(highest, capacity < 2.5 * highest ? capacity : 0);
-  const rule = (where, color, dash) => ({ type: "line", ...where, line: { color, width: 1.2, dash } });
-  const shapes = [rule({ yref: "paper", y0: 0, y1: 1, x0: stamp(originMs), x1: stamp(originMs) }, colour("unknown"), "dot")];
-  if (capacity < top) shapes.push(rule({ xref: "paper", x0: 0, x1: 1, y0: capacity, y1: capacity }, colour("load4")));
+// Plotly knows no time zones, and shows a time as it is written.
+const stamp = (ms) => new Date(ms - 60_000 * new Date(ms).getTimezoneOffset()).toISOString().slice(0, -1);
+
+function trace(name, points, style) {
+  return {
+    name, mode: "lines", hovertemplate: `%{text}<extra>${name}</extra>`, ...style,
+    x: points.map(({ ms }) => stamp(ms)),
+    y: points.map(({ bps }) => bps),
+    text: points.map(({ bps }) => (bps == null ? "" : rate(bps))),
+  };
+}
+
+function pastTraces(past, name) {
+  const whole = past.map((point) => ((point.status ?? "observed") === "observed" ? point : { ms: point.ms, bps: null }));
+  const isAlone = (at) => whole[at - 1]?.bps == null && whole[at + 1]?.bps == null;
+  const marked = (label, status, marker) =>
+    trace(label, past.filter((point) => point.status === status), {
+      mode: "markers", marker: { color: colour("load3"), size: 7, ...marker },
+    });
+  return [
+    trace(name, whole, {
+      mode: "lines+markers", line: { color: colour("text"), width: 1.5 },
+      marker: { size: whole.map((_, at) => (isAlone(at) ? 4 : 0)), line: { width: 0 }, opacity: 1 },
+    }),
+    marked("gap filled in", "interpolated", { symbol: "circle-open", line: { width: 1.5 } }),
+    marked("partly measured", "partial", { symbol: "diamond" }),
+  ];
+}
+
+function forecastTraces(quantiles, originMs, stepMs) {
+  const accent = colour("accent");
+  const ahead = (level) => quantiles[level].map((bps, step) => ({ ms: originMs + step * stepMs, bps }));
+  const band = (alpha) => ({ line: { width: 0, color: accent }, fill: alpha && "tonexty", fillcolor: accent + alpha });
+  return [
+    trace("low (p10)", ahead("p10"), band("")),
+    trace("high (p90)", ahead("p90"), band("4d")),
+    trace("rare peak (p99)", ahead("p99"), band("1f")),
+    trace("expected", ahead("p50"), { line: { color: accent, width: 2.5 } }),
+  ];
+}
+
+function draw({ past, pastName, quantiles, originMs, stepMs, capacityBps }) {
+  // A far-off capacity, or the tail of the forecast, would flatten everything else.
+  const highest = Math.max(1, ...past.map(({ bps }) => bps), ...(quantiles?.p90 ?? []));
+  const showsCapacity = capacityBps < 2.5 * highest, top = 1.15 * Math.max(highest, showsCapacity ? capacityBps : 0);
+  const rule = (where, color, dash) => ({ type: "line", ...where, line: { color: colour(color), width: 1.2, dash } });
+  const shapes = [rule({ yref: "paper", y0: 0, y1: 1, x0: stamp(originMs), x1: stamp(originMs) }, "unknown", "dot")];
+  if (showsCapacity) shapes.push(rule({ xref: "paper", x0: 0, x1: 1, y0: capacityBps, y1: capacityBps }, "load4"));
 
   const axis = { gridcolor: colour("line"), zerolinecolor: colour("line"), fixedrange: true, automargin: true, ticklabelstandoff: 5 };
   const layout = {
@@ -60,10 +79,23 @@ export async function drawChart({ history, prediction }, windows) {
     margin: { l: 10, r: 6, t: 6, b: 24 }, paper_bgcolor: colour("card"), plot_bgcolor: colour("card"),
     font: { family: getComputedStyle(document.body).fontFamily, size: 11, color: colour("quiet") },
     xaxis: {
-      ...axis, type: "date", showgrid: false, tickformat: stepMs < 6e4 ? "%H:%M:%S" : "%H:%M",
-      hoverformat: "%Y-%m-%d %H:%M:%S UTC", range: [stamp(past[0].ms), stamp(originMs + 11 * stepMs)],
+      ...axis, type: "date", showgrid: false, hoverformat: "%e %b, %H:%M:%S",
+      tickformat: stepMs < 60_000 ? "%H:%M:%S" : stepMs < 3_600_000 ? "%H:%M" : "%H:%M<br>%e %b",
+      range: [stamp(past[0].ms), stamp(originMs + ((quantiles?.p50.length ?? 1) - 1) * stepMs)],
     },
     yaxis: { ...axis, range: [0, top], tickformat: "~s", ticksuffix: "bit/s" },
   };
-  await Plotly.react(byId("chart"), traces, layout, { displayModeBar: false, responsive: true });
+  const traces = [...(quantiles ? forecastTraces(quantiles, originMs, stepMs) : []), ...pastTraces(past, pastName)];
+  Plotly.react(byId("chart"), traces, layout, { displayModeBar: false, responsive: true });
+
+  const has = (status) => past.some((point) => point.status === status);
+  fill("chart-legend", [
+    legendKey(pastName, "text", "line"),
+    has("interpolated") && legendKey("gap filled in", "load3", "ring"),
+    has("partial") && legendKey("partly measured", "load3", "diamond"),
+    quantiles && legendKey("expected", "accent", "line"),
+    quantiles && legendKey("likely range (8 times in 10)", "accent", "band"),
+    quantiles && legendKey("rare peaks (to 1 in 100)", "accent", "band faint"),
+    showsCapacity && legendKey("capacity", "load4", "line"),
+  ]);
 }

@@ -2,12 +2,8 @@
 
 const GOLDEN_ANGLE = 2.39996;
 
-export function layOut(nodes, links) {
-  const peers = nodes.id.map(() => []);
-  links.source.forEach((source, link) => {
-    peers[source].push(links.target[link]);
-    peers[links.target[link]].push(source);
-  });
+export function layOut(graph) {
+  const { nodes } = graph, peers = graph.linksOf.map((links, node) => links.map((link) => graph.peer(link, node)));
   const all = [...peers.keys()];
   const x = new Float64Array(all.length).fill(NaN), y = x.slice();
   const located = all.filter((node) => nodes.latitude[node] != null);
@@ -17,7 +13,7 @@ export function layOut(nodes, links) {
   const seen = new Set(), trees = [];
   for (const root of loose) if (!seen.has(root)) trees.push(radialTree(root, peers, seen));
   shelve(trees, x, y, located.length ? bounds(x, y) : null);
-  return { x, y, isMap: located.length > 0 };
+  return { x, y };
 }
 
 function placeOnMap(nodes, located, peers, x, y) {

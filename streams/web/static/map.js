@@ -1,16 +1,21 @@
 // The mesh on a canvas, which stays quick where ten thousand SVG elements would not.
 
+import { linkAddress, routerAddress } from "./address.js";
+import { LOAD_STEPS, SHADES } from "./graph.js";
 import { bounds, layOut } from "./layout.js";
-import { LOAD_STEPS, byId, colour, element, loadName, percent, rate } from "./page.js";
+import { bold, byId, colour, element, fill, legendKey } from "./page.js";
+import { percent, rate } from "./words.js";
 
-const LAYERS = ["unknown", "load0", "load1", "load2", "load3", "load4"];
-const MARGIN_PX = 18, REACH_PX = 16;
+const MARGIN_PX = 18, REACH_PX = 14;
+// A router wins a click from its own links within this distance.
+const ROUTER_PX = 6;
 
 export class MeshMap {
   canvas = byId("map");
   zoom = 1;
+  marked = {};
 
-  constructor(onChoose) {
+  constructor() {
     const canvas = this.canvas;
     let dragged = 0, last = null;
     new ResizeObserver(() => this.redraw()).observe(canvas);
@@ -28,8 +33,9 @@ export class MeshMap {
     };
     canvas.onpointerleave = () => (byId("tip").hidden = true);
     canvas.onclick = (event) => {
-      const node = dragged < 5 ? this.nearest(event) : null;
-      if (node != null) onChoose(this.data.nodes.id[node]);
+      const { node, link } = dragged < 5 ? this.nearest(event) : {};
+      if (node != null) location.hash = routerAddress(this.graph.nodes.id[node]);
+      if (link != null) location.hash = linkAddress(this.graph.ends(link));
     };
     canvas.onwheel = (event) => {
       event.preventDefault();
@@ -42,36 +48,33 @@ export class MeshMap {
     byId("zoom-fit").onclick = () => this.fit();
   }
 
-  show(data) {
-    const isNew = data.mesh !== this.data?.mesh;
-    this.data = data;
-    this.places = layOut(data.nodes, data.links);
+  show(graph) {
+    const isNew = graph.mesh !== this.graph?.mesh;
+    this.graph = graph;
+    this.places = layOut(graph);
     this.box = bounds(this.places.x, this.places.y);
-    this.busiest = data.nodes.peak_bps.reduce((most, bps) => Math.max(most, bps), 1);
-    const hasCapacity = data.nodes.load.some((load) => load != null);
-    const shares = hasCapacity ? data.nodes.load : data.nodes.peak_bps.map((bps) => bps && bps / this.busiest);
-    this.shades = data.nodes.id.map((_, node) => loadName(shares[node]));
-    showLegend(hasCapacity);
+    this.busiest = graph.nodes.peak_bps.reduce((most, bps) => Math.max(most, bps), 1);
+    [this.pixels, this.marked] = [null, {}];
+    showLegend(graph);
     if (isNew || !this.isMoved) this.fit();
     this.redraw();
   }
 
-  choose(nodeId) {
-    this.chosen = nodeId;
-    const node = this.data?.nodes.id.indexOf(nodeId) ?? -1;
-    if (node >= 0 && this.zoom > 1) this.centre = [this.places.x[node], this.places.y[node]];
+  // Outlines a `node` or a `link`. A map that is zoomed in moves to it if asked to.
+  mark(marked, goesThere) {
+    this.marked = marked;
+    const node = marked.node ?? this.graph.links.source[marked.link];
+    if (goesThere && node != null && this.zoom > 1) this.centre = [this.places.x[node], this.places.y[node]];
     this.redraw();
   }
 
   fit() {
-    if (!this.data) return;
     const { left, top, width, height } = this.box;
     [this.zoom, this.centre, this.isMoved] = [1, [left + width / 2, top + height / 2], false];
     this.redraw();
   }
 
   move(factor, rightPx = 0, downPx = 0) {
-    if (!this.data) return;
     this.centre = [this.centre[0] + rightPx / this.scale, this.centre[1] + downPx / this.scale];
     [this.zoom, this.isMoved] = [Math.min(1e4, Math.max(0.01, this.zoom * factor)), true];
     this.redraw();
@@ -81,7 +84,7 @@ export class MeshMap {
     cancelAnimationFrame(this.frame);
     // Until it is zoomed in, a finger on the map scrolls the page.
     this.canvas.style.touchAction = this.zoom > 1 ? "none" : "";
-    if (this.data) this.frame = requestAnimationFrame(() => this.draw());
+    if (this.graph) this.frame = requestAnimationFrame(() => this.draw());
   }
 
   get scale() {
@@ -91,7 +94,7 @@ export class MeshMap {
   }
 
   draw() {
-    const { canvas, scale } = this, { nodes, links } = this.data, pen = canvas.getContext("2d");
+    const { canvas, scale } = this, pen = canvas.getContext("2d");
     const [width, height] = [canvas.clientWidth, canvas.clientHeight];
     [canvas.width, canvas.height] = [width * devicePixelRatio, height * devicePixelRatio];
     pen.scale(devicePixelRatio, devicePixelRatio);
@@ -99,81 +102,97 @@ export class MeshMap {
     const y = this.places.y.map((value) => (value - this.centre[1]) * scale + height / 2);
     this.pixels = { x, y };
     const apart = scale * Math.sqrt((this.box.width * this.box.height) / x.length);
-    const unit = Math.min(5, Math.max(x.length < 100 ? 4 : 1.1, apart / 7.5));
-    const radius = (node) => unit * (0.8 + 1.1 * Math.sqrt((nodes.peak_bps[node] ?? 0) / this.busiest));
+    const unit = Math.min(4, Math.max(x.length < 100 ? 3.5 : 1, apart / 11));
+    this.drawLinks(pen, unit);
+    this.drawRouters(pen, unit);
+    canvas.dataset.routers = x.length;
+  }
+
+  drawLinks(pen, unit) {
+    const { links } = this.graph, { x, y } = this.pixels;
+    const stroke = (some, colourName, width, alpha = 1, dashes = []) => {
+      Object.assign(pen, { strokeStyle: colour(colourName), lineWidth: width, globalAlpha: alpha });
+      pen.setLineDash(dashes);
+      pen.beginPath();
+      for (const link of some) {
+        pen.moveTo(x[links.source[link]], y[links.source[link]]);
+        pen.lineTo(x[links.target[link]], y[links.target[link]]);
+      }
+      pen.stroke();
+    };
+    // Failed and idle links recede, and the fullest come last, so that nothing covers them.
+    const kind = (link) => (links.failed[link] ? "failed" : links.peak_bps[link] === 0 ? "idle" : this.graph.shade(link));
+    const groups = Object.groupBy(links.source.keys(), kind);
+    if (this.marked.link != null) stroke([this.marked.link], "accent", 5 * unit, 0.3);
+    stroke(groups.failed ?? [], "text", unit / 2, 1, [3, 3]);
+    stroke(groups.idle ?? [], "unknown", unit / 3, 0.4);
+    SHADES.forEach((shade, rank) => stroke(groups[shade] ?? [], shade, unit * (0.45 + 0.2 * rank)));
+  }
+
+  drawRouters(pen, unit) {
+    const { nodes } = this.graph, { x, y } = this.pixels;
+    const radius = (node) => unit * (0.8 + 0.9 * Math.sqrt((nodes.peak_bps[node] ?? 0) / this.busiest));
     const circle = (node, size) => {
       pen.beginPath();
       pen.arc(x[node], y[node], size, 0, 2 * Math.PI);
     };
-
-    const linkShades = links.load.map((load) => loadName(load || null));
-    LAYERS.forEach((layer, rank) => {
-      pen.strokeStyle = colour(layer);
-      [pen.lineWidth, pen.globalAlpha] = [Math.min(1, unit / 3) * (0.7 + 0.45 * rank), rank ? 0.9 : 0.35];
-      linkShades.forEach((shade, link) => {
-        if (shade !== layer) return;
-        pen.beginPath();
-        pen.moveTo(x[links.source[link]], y[links.source[link]]);
-        pen.lineTo(x[links.target[link]], y[links.target[link]]);
-        pen.stroke();
-      });
+    const [grey, white, red] = ["quiet", "card", "load4"].map(colour);
+    pen.lineWidth = unit / 2;
+    nodes.id.forEach((_, node) => {
+      const isInTrouble = nodes.alert[node] || nodes.cut_off[node];
+      pen.strokeStyle = isInTrouble ? red : grey;
+      pen.fillStyle = nodes.peak_bps[node] == null ? white : pen.strokeStyle;
+      circle(node, Math.max(radius(node), isInTrouble ? 3 : 0));
+      pen.fill();
+      pen.stroke();
     });
-    [pen.lineWidth, pen.globalAlpha, pen.strokeStyle] = [1, 1, colour("quiet")];
-    // The fullest come last, so that nothing covers them.
-    for (const layer of LAYERS) {
-      pen.fillStyle = colour(layer);
-      this.shades.forEach((shade, node) => {
-        if (shade !== layer || x[node] < -20 || y[node] < -20 || x[node] > width + 20 || y[node] > height + 20) return;
-        circle(node, Math.max(radius(node), layer === "load4" ? 3 : 0));
-        if (nodes.status[node] === "offline") pen.stroke();
-        else pen.fill();
-      });
-    }
-    const chosen = nodes.id.indexOf(this.chosen);
-    if (chosen >= 0) {
-      [pen.lineWidth, pen.strokeStyle] = [2, colour("text")];
-      circle(chosen, radius(chosen) + 4);
+    if (this.marked.node != null) {
+      [pen.lineWidth, pen.strokeStyle] = [2.5, colour("accent")];
+      circle(this.marked.node, radius(this.marked.node) + 5);
       pen.stroke();
     }
-    canvas.dataset.routers = x.length;
   }
 
   nearest({ offsetX, offsetY }) {
-    let found = null, least = REACH_PX;
-    this.pixels?.x.forEach((x, node) => {
-      const away = Math.hypot(x - offsetX, this.pixels.y[node] - offsetY);
-      if (away < least) [found, least] = [node, away];
+    if (!this.pixels) return {};
+    const { x, y } = this.pixels, { source, target } = this.graph.links;
+    let found = {}, least = REACH_PX;
+    const consider = (away, what) => {
+      if (away < least) [found, least] = [what, away];
+    };
+    x.forEach((_, node) => consider(Math.hypot(x[node] - offsetX, y[node] - offsetY) - ROUTER_PX, { node }));
+    source.forEach((from, link) => {
+      const [right, down] = [x[target[link]] - x[from], y[target[link]] - y[from]];
+      const along = ((offsetX - x[from]) * right + (offsetY - y[from]) * down) / (right ** 2 + down ** 2);
+      if (along > 0 && along < 1) consider(Math.hypot(x[from] + along * right - offsetX, y[from] + along * down - offsetY), { link });
     });
     return found;
   }
 
   describe(event) {
-    const node = this.nearest(event), tip = byId("tip");
-    tip.hidden = node == null;
+    const { node, link } = this.nearest(event), tip = byId("tip"), { graph } = this, { nodes, links } = graph;
+    tip.hidden = node == null && link == null;
     this.canvas.style.cursor = tip.hidden ? "" : "pointer";
     if (tip.hidden) return;
-    const { id, name, peak_bps, load, status } = this.data.nodes;
-    const traffic = peak_bps[node] == null ? (status[node] ?? "reports no traffic") : `up to ${rate(peak_bps[node])}`;
+    const bps = node == null ? links.peak_bps[link] : nodes.peak_bps[node];
+    const share = links.load[link] == null ? "" : `, ${percent(links.load[link])} full`;
     tip.replaceChildren(
-      element("b", {}, name[node] ?? id[node]),
-      element("div", {}, load[node] == null ? traffic : `${traffic}, ${percent(load[node])} full`),
+      bold(node == null ? graph.linkName(graph.ends(link)) : graph.name(nodes.id[node])),
+      element("div", {}, bps == null ? "No forecast" : `Up to ${rate(bps)}${share}`),
     );
     tip.style.left = `${Math.max(0, Math.min(event.offsetX + 12, this.canvas.clientWidth - tip.offsetWidth - 2))}px`;
     tip.style.top = `${Math.min(event.offsetY + 12, this.canvas.clientHeight - tip.offsetHeight - 2)}px`;
   }
 }
 
-function showLegend(hasCapacity) {
-  const labels = ["unknown", `under ${percent(LOAD_STEPS[0])}`, ...LOAD_STEPS.map((step) => `${percent(step)}+`)];
-  const keys = LAYERS.map((layer, rank) => {
-    const key = element("span", { className: "key" }, labels[rank]);
-    key.style.setProperty("--key", `var(--${layer})`);
-    return key;
-  });
-  byId("legend").replaceChildren(
-    element("span", {}, hasCapacity ? "Highest median, of capacity:" : "No links are known. Of the busiest router:"),
-    ...keys.slice(1),
-    keys[0],
-    element("span", { className: "key offline" }, "offline"),
-  );
+function showLegend({ links, cut_off: cutOff }) {
+  const [first, ...steps] = [LOAD_STEPS[0], ...LOAD_STEPS].map(percent);
+  const labels = [`under ${first}`, ...steps.slice(0, -1).map((step) => `${step}+`), `${steps.at(-1)}+ or alert`];
+  fill("legend", [
+    ...labels.map((label, rank) => legendKey(label, SHADES[rank + 1], "line")),
+    legendKey("idle or unknown", "unknown", "line"),
+    links.failed.includes(true) && legendKey("failed", "text", "line dashed"),
+    legendKey(cutOff.length ? "router cut off" : "router with an alert", "load4"),
+    legendKey("no data", "quiet", "ring"),
+  ]);
 }

@@ -8,24 +8,41 @@ export function element(tag, properties, ...children) {
   return made;
 }
 
-export const colour = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`).trim();
-
-export const LOAD_STEPS = [0.25, 0.5, 0.75, 0.9];
-export const loadName = (load) =>
-  load == null ? "unknown" : `load${LOAD_STEPS.filter((step) => load >= step).length}`;
-
-export const count = (number) => number.toLocaleString("en");
-export const percent = (share) => `${count(Math.round(100 * share))}%`;
-export const words = (code) => code.replaceAll("_", " ");
-
-export function rate(bps) {
-  const power = Math.min(4, Math.floor(Math.log10(Math.max(Math.abs(bps), 1)) / 3));
-  return `${Number((bps / 1000 ** power).toPrecision(3))} ${["", "k", "M", "G", "T"][power]}bit/s`;
+// Replaces an element's children without taking the keyboard's focus away. The child that has the focus
+// stays in the page, and takes on the place and the contents of the new child with the same `key`.
+export function fill(id, children) {
+  const parent = byId(id), fresh = children.filter(Boolean), old = [...parent.children];
+  if (old.length === fresh.length && fresh.every((child, at) => child.isEqualNode(old[at]))) return;
+  const focused = old.find((child) => child === document.activeElement);
+  const at = focused ? fresh.findIndex((child) => child.key === focused.key) : -1;
+  if (at < 0) {
+    parent.replaceChildren(...fresh);
+    if (focused) Object.assign(parent, { tabIndex: -1 }).focus({ preventScroll: true });
+    return;
+  }
+  for (const child of old) if (child !== focused) child.remove();
+  for (const { name, value } of fresh[at].attributes) focused.setAttribute(name, value);
+  focused.replaceChildren(...fresh[at].childNodes);
+  focused.before(...fresh.slice(0, at));
+  focused.after(...fresh.slice(at + 1));
 }
 
-export function duration(seconds) {
-  if (seconds < 120) return `${Math.round(seconds)} s`;
-  return seconds < 7200 ? `${Math.round(seconds / 60)} min` : `${Math.round(seconds / 3600)} h`;
+export const small = (text) => element("small", {}, text);
+export const bold = (text, className = "") => element("b", { className }, text);
+export const fact = (term, ...values) =>
+  element("div", {}, element("dt", {}, term), ...values.map((value) => element("dd", {}, value)));
+
+// Two lines of two cells each. A row with an `href` leads there.
+export const row = (properties, ...cells) =>
+  element(properties.href ? "a" : "div", { className: "row", ...properties }, ...cells.map((cell) => element("span", {}, cell)));
+
+export const button = (key, text, href, isCurrent = false) =>
+  element("a", { className: "button", key, href, ariaCurrent: isCurrent }, text);
+
+export function legendKey(text, colourName, shape = "") {
+  const key = element("span", { className: `key ${shape}` }, text);
+  key.style.setProperty("--key", `var(--${colourName})`);
+  return key;
 }
 
 export function bar(share, colourName) {
@@ -35,5 +52,4 @@ export function bar(share, colourName) {
   return element("div", { className: "bar" }, filled);
 }
 
-export const fact = (term, ...values) =>
-  element("div", {}, element("dt", {}, term), ...values.map((value) => element("dd", {}, value)));
+export const colour = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`).trim();
