@@ -170,8 +170,8 @@ class Demo:
             (max(each["utilisation"]["p50"]), each["source"], each["target"]) for each in known
         )
         print(
-            f"  What if the link between {one} and {other} failed? {len(outcome['cut_off'])} routers would be "
-            f"cut off, and the link between {source} and {target} would be {load:.0%} full."
+            f"  What if the link between {one} and {other} failed? {len(outcome['cut_off'])} routers "
+            f"would be cut off, and the link between {source} and {target} would be {load:.0%} full."
             f"\n  See it at {self.dashboard}#{query}",
             flush=True,
         )

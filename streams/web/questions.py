@@ -88,7 +88,8 @@ class Responder:
     def problems(self) -> list[tuple[str | None, str]]:
         """What fails the health check: the mesh that each problem concerns, if only one, and a sentence."""
         owned = self.owner.meshes
-        found = [(at if at in owned else None, cause) for at, cause in dict(self.status.problems).items()]
+        recorded = [(at.partition("/")[0], cause) for at, cause in dict(self.status.problems).items()]
+        found = [(at if at in owned else None, cause) for at, cause in recorded]
         found += [(name, f"The rounds of mesh {name!r} have stopped.") for name in self.overdue()]
         return found + [(None, "The worker has stopped working on its partitions.")] * self.is_stuck()
 

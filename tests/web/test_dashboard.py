@@ -89,7 +89,8 @@ def click_on_map(page, latitude, longitude):
 
 def expect_chart(page, **newest_mbps):
     """The last value of each of these traces."""
-    shown = "Object.fromEntries((chart.data ?? []).map((each) => [each.name.split(',')[0], Math.round(each.y.at(-1) / 1e6)]))"
+    shown = """Object.fromEntries(
+        (chart.data ?? []).map((each) => [each.name.split(",")[0], Math.round(each.y.at(-1) / 1e6)]))"""
     for name, mbps in newest_mbps.items():
         # Playwright's own polling evaluates text, which the page's policy forbids.
         for _ in range(10 * PATIENCE_S):
@@ -102,6 +103,7 @@ def expect_chart(page, **newest_mbps):
 def test_click_on_a_link_shows_its_history_forecast_capacity_and_basis(visit, workers):
     workers.start()
     page = visit(workers, chart=True, router="farm")
+    expect(page.locator("#title")).to_have_text("Farm farm")
     click_on_map(page, 0.01, 0.01)
     expect(page.locator("#title")).to_have_text("Gw ↔ Hill")
     for text in ("50 Mbit/s each way", "as configured", "60% full", "10 Mbit/s to Gw", "Routed"):
@@ -205,7 +207,7 @@ def test_nothing_of_one_mesh_shows_under_another_even_while_its_owner_is_away(vi
     other = workers.start("other", star(["tower"]), {"tower": M})
     other.refuse(None, "mill", "Refused in the town.", T0)
     worker.refuse("other", "tower", "Refused in the other.", T0)
-    worker.status.problems["default"] = "The town has trouble."
+    worker.status.problems["default/work"] = "The town has trouble."
     page = visit(workers, mesh="other")
     expect(page.locator("#problems")).to_contain_text("Refused in the other.")
     assert "town" not in page.inner_text("body")
@@ -304,7 +306,7 @@ def test_page_speaks_plainly_and_names_its_time_zone(visit, workers):
     expect(page.locator("#period")).to_contain_text("Forecast for 1 Jan, 03:05 to 1 Jan, 04:05")
     expect(page.locator("#period")).to_contain_text("Times are in Europe/Berlin time (UTC+01:00).")
     expect(page.locator("#reroutes")).to_have_text("Mill1 Jan, 03:00Now through Hill, instead of Gw.")
-    expect(page.locator("#tiles")).to_contain_text("errorthan repeating the last measurement")
+    expect(page.locator("#tiles")).to_contain_text("Forecast accuracyNot known yet")
     expect(page.locator("#facts")).to_contain_text("Chance of overloadunder 1%")
     text = page.inner_text("body")
     assert not any(word in text for word in ("fills now", "last value", "p50", "null", "undefined", "NaN"))

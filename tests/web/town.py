@@ -3,9 +3,9 @@
 All of streams.web is real here, and so are the rounds. Only Kafka is left out.
 
     mill ──20── hill        Own traffic in Mbit/s, down and up: farm 6 and 2, hill 24 and 8, mill 3 and 1.
-     │       ╱   │          The link between gw and hill is a cable of 50 each way, so it is 60% full.
+     │       /   │          The link between gw and hill is a cable of 50 each way, so it is 60% full.
     100    50   100         The link of 20 is a spare. `ghost`, on a link to mill, reports no traffic.
-     │   ╱       │
+     │   /       │
      gw        farm
 """
 

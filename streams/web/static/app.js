@@ -14,7 +14,7 @@ const map = new MeshMap(), search = new RouterSearch();
 
 // What the page shows: a `mesh` and its `refusals`; the `graph` of a `round` at a `revision`; and the card
 // of a `subject`, as drawn for an `address`.
-let shown = {};
+let shown = { refusals: [] };
 let refreshing = null, timer = 0, goesToCard = true;
 
 class Refused extends Error {}
@@ -79,8 +79,14 @@ async function load(signal, notices) {
   if (!newest || shown.address === location.hash) return;
   await loadCard(shown.graph, wanted, signal);
   shown.address = location.hash;
-  if (goesToCard && shown.subject) byId("detail").scrollIntoView({ block: "nearest" });
+  if (goesToCard && shown.subject) revealCard();
   goesToCard = false;
+}
+
+// The page stays where it is if the card begins in the upper half of the window.
+function revealCard() {
+  const card = byId("detail"), { top, height } = card.getBoundingClientRect();
+  if (top < 0 || top > innerHeight / 2) card.scrollIntoView({ block: height < innerHeight ? "nearest" : "start" });
 }
 
 async function loadCard(graph, wanted, signal) {
