@@ -16,6 +16,7 @@ x-meshcast: &meshcast
     MESHCAST_METRICS_LINKS:
     MESHCAST_METRICS_ALERTS:
     MESHCAST_MODEL:
+    MESHCAST_COMPRESSION:
   depends_on:
     kafka:
       condition: service_healthy

@@ -74,7 +74,7 @@ class Site:
         problems = [sentence for _, sentence in self.responder.problems()]
         if time.monotonic() - self.relay.stored_at_s > BROKER_PATIENCE_S:
             problems.append(f"Kafka has stored nothing from this worker for {BROKER_PATIENCE_S} s.")
-        return [*problems, *self.desk.status.problems.values()]
+        return problems
 
     async def health(self, request: web.Request) -> web.Response:
         problems = self.problems()
