@@ -18,7 +18,7 @@ from aiokafka.errors import KafkaError
 
 from streams.errors import MeshcastError
 from streams.runtime.kafka.connection import client_options
-from streams.runtime.kafka.outbox import MAX_VALUE_BYTES, Outbox
+from streams.runtime.kafka.outbox import Outbox
 from streams.web.questions import Answer, Question, Responder, failure, no_round
 
 log = logging.getLogger(__name__)
@@ -29,6 +29,8 @@ GONE_AFTER_S = 15.0
 ANSWER_WITHIN_S = 15.0
 MAX_OPEN_QUESTIONS = 32
 MAX_PIECES = 200
+# More than a piece takes beside its data.
+HEADER_BYTES = 200
 BUSY = failure(503, "The worker that owns this mesh is busy or away: try again in a moment.")
 
 
@@ -94,7 +96,8 @@ class Relay:
         return task
 
     async def send(self, kind: Any, body: bytes, to: str = "", ticket: str = "", status: int = 200) -> bool:
-        parts = [body[at : at + MAX_VALUE_BYTES] for at in range(0, len(body), MAX_VALUE_BYTES)]
+        size = self.outbox.limit(TOPIC) - HEADER_BYTES
+        parts = [body[at : at + size] for at in range(0, len(body), size)]
         for number, part in enumerate(parts):
             piece = Piece(kind, self.responder.id, to, ticket, status, number, len(parts), part)
             self.outbox.add(TOPIC, self.responder.id.encode(), msgspec.msgpack.encode(piece))

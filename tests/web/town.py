@@ -71,7 +71,10 @@ class Worker(Rig):
         )
         self.status.cycled_at_s = time.time()
         outbox = SimpleNamespace(
-            settings=self.topics.settings.model_copy(update=settings), add=self.tell, flush=self.topics.flush
+            settings=self.topics.settings.model_copy(update=settings),
+            limit=lambda topic: 10_000,
+            add=self.tell,
+            flush=self.topics.flush,
         )
         self.relay = Relay(Responder(owner, lambda: True), outbox)
         for _ in range(WINDOWS - 1):

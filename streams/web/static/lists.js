@@ -90,6 +90,7 @@ export function showProblems(graph, refusals) {
 
 export function showScenario(graph, wanted) {
   byId("scenario").hidden = !isWhatIf(wanted);
+  if (!isWhatIf(wanted)) return;
   const name = graph?.name ?? String;
   const changes = [
     ...pairs(wanted.fail_link).map((ends) => `the link ${ends.map(name).join(" ↔ ")} failed`),
