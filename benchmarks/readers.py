@@ -37,8 +37,10 @@ def traffic_s(rig: Rig, name: str, polls: Polls, repeats: int = 1) -> float:
 
 def map_s(rig: Rig, name: str, mesh: Neighbors, repeats: int = 1) -> float:
     used_s, batch = timed_read(rig, name, orjson.dumps(MAPS[name](mesh)), repeats)
-    links = load([batch], 300)[batch.mesh].graph.links()
-    require(links.keys() == set(pairs(mesh)), f"{name} gave other links.")
+    links = load([batch], 300)[batch.mesh].links.snapshot()
+    require(
+        set(zip(*links.routers[links.ends], strict=True)) == set(pairs(mesh)), f"{name} gave other links."
+    )
     return used_s
 
 

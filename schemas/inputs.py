@@ -18,7 +18,7 @@ from pydantic import (
 )
 
 from schemas.limits import MAX_COUNT, MAX_ID_LENGTH, MAX_NEIGHBORS, MAX_RATE_BPS, MAX_ROUTES
-from schemas.text import decode_json
+from schemas.text import clean_label, decode_json
 from schemas.times import to_ms
 
 Kind = Literal["traffic", "antenna", "channel", "route"]
@@ -42,7 +42,9 @@ def keep_whole(value: object, as_float: Callable[[object], float]) -> float:
     return int(str(value)) if str(value).strip().isdecimal() else rounded
 
 
-Id = Annotated[str, StringConstraints(max_length=MAX_ID_LENGTH, pattern=ID_PATTERN)]
+Cleaned = BeforeValidator(lambda text: clean_label(text) if isinstance(text, str) else text)
+AnyCase = BeforeValidator(lambda word: word.strip().lower() if isinstance(word, str) else word)
+Id = Annotated[str, StringConstraints(max_length=MAX_ID_LENGTH, pattern=ID_PATTERN), Cleaned]
 Timestamp = Annotated[int, BeforeValidator(to_ms), WithJsonSchema({"type": ["string", "number"]})]
 Number = Annotated[float, BeforeValidator(not_a_flag)]
 Count = Annotated[Number, Field(ge=0, le=MAX_COUNT), WrapValidator(keep_whole), PlainSerializer(lambda n: n)]
@@ -54,7 +56,9 @@ class Part(BaseModel):
 
 class Record(Part):
     kind: ClassVar[Kind]
-    mesh: str = Field(DEFAULT_MESH, max_length=MAX_ID_LENGTH, pattern=MESH_PATTERN)
+    mesh: Annotated[str, StringConstraints(max_length=MAX_ID_LENGTH, pattern=MESH_PATTERN), Cleaned] = (
+        DEFAULT_MESH
+    )
     time_ms: Timestamp = Field(alias="timestamp", description="ISO 8601, or Unix time in s, ms, us or ns.")
 
 
@@ -96,12 +100,9 @@ class Antenna(Record):
     longitude: Number | None = Field(None, ge=-180, le=180)
     name: Id | None = None
     interface: Id | None = Field(None, description="The port that `faces` describes.")
-    faces: Faces | None = Field(None, description="What is at the other end of that port.")
-
-    @field_validator("faces", mode="before")
-    @classmethod
-    def any_case(cls, word: object) -> object:
-        return word.strip().lower() if isinstance(word, str) else word
+    faces: Annotated[Faces, AnyCase] | None = Field(
+        None, description="What is at the other end of that port."
+    )
 
 
 class Channel(Record):
@@ -110,7 +111,7 @@ class Channel(Record):
     kind = "channel"
     source: Id
     target: Id
-    medium: Medium | None = None
+    medium: Annotated[Medium, AnyCase] | None = None
     interface: Id | None = Field(None, description="The port or radio of `source` that the link uses.")
     duplex: bool | None = Field(None, description="Each direction has its own capacity. Default: no radio.")
     bandwidth_mhz: Number | None = Field(None, ge=0.005, le=10_000)
@@ -123,11 +124,6 @@ class Channel(Record):
         None, ge=1, le=MAX_RATE_BPS, description="A driver's own estimate of the usable throughput."
     )
     capacity_bps: Number | None = Field(None, ge=1, le=MAX_RATE_BPS)
-
-    @field_validator("medium", mode="before")
-    @classmethod
-    def any_case(cls, medium: object) -> object:
-        return medium.strip().lower() if isinstance(medium, str) else medium
 
     @field_validator("noise_dbm", mode="before")
     @classmethod
@@ -179,10 +175,7 @@ class Route(Record):
         return self
 
 
-Update = Antenna | Channel | Route
-RECORDS: dict[str, type[Traffic | Update]] = {
-    model.kind: model for model in (Traffic, Antenna, Channel, Route)
-}
+RECORDS: dict[str, type[Record]] = {model.kind: model for model in (Traffic, Antenna, Channel, Route)}
 TOPICS: dict[Kind, str] = {
     "traffic": "traffic",
     "antenna": "antennas",
@@ -197,7 +190,7 @@ Model = TypeVar("Model", bound=Record)
 
 def parse(model: type[Model], record: Mapping[str, Any], dropped: Callable[[str], None]) -> Model:
     """Validate a record, leaving out each unusable optional field and telling `dropped` its name."""
-    fields = {name: value for name, value in record.items() if value is not None and value != ""}
+    fields = {name: value for name, value in record.items() if not is_blank(value)}
     while True:
         try:
             return model.model_validate(fields)
@@ -214,9 +207,13 @@ def parse(model: type[Model], record: Mapping[str, Any], dropped: Callable[[str]
                 fields[name] = without(fields[name], {place[1:] for place in places if place[0] == name})
 
 
+def is_blank(value: object) -> bool:
+    return value is None or (isinstance(value, str) and not value.strip())
+
+
 def is_optional(model: type[Record], place: tuple[int | str, ...]) -> bool:
     field = model.model_fields.get(str(place[0])) if place else None
-    if field is None or place[0] in IDENTITY:
+    if field is None or (place[0] in IDENTITY and (model, place[0]) != (Channel, "interface")):
         return False
     return len(place) > 1 or not (field.is_required() or place[0] == "neighbors")
 

@@ -18,5 +18,9 @@ MAX_ROUTERS = 250_000
 MAX_INTERFACES = 1_000_000
 MAX_ROUTER_INTERFACES = 1_024
 MAX_LINKS = 1_000_000
+MAX_NAMES = 2_000_000
+"""All the ids, names, ports and next hops of the link table, whose keys have 21 bits for each."""
+MAX_ROUTE_CHANGES = 4_000_000
+"""Past this, nothing is refused: the oldest changes of next hop are dropped."""
 MAX_WINDOW_SAMPLES = 3_000
 """For one interface in one window: ten a second at the default window length."""

@@ -234,6 +234,11 @@ class LinkProperties(Part):
     medium: Medium | None
     quality: float | None
     distance_m: float | None
+    duplex: bool | None = None
+    forward_bps: float | None = Field(None, description="The capacity from source to target.")
+    reverse_bps: float | None = None
+    source_interface: str | None = None
+    target_interface: str | None = None
 
 
 class Link(Part):

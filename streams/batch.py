@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from schemas.columns import Columns, Floats, Ints, constant
-from schemas.inputs import Update
+from topology.records import Topology
 
 
 class Mode(IntEnum):
@@ -83,8 +83,8 @@ class Batch:
     interfaces: list[str] = field(default_factory=list)
     """One for each of `node_ids`; empty where the record named none."""
     readings: Readings = field(default_factory=Readings.empty)
-    updates: list[tuple[int, Update]] = field(default_factory=list)
-    """Antenna, channel and route records, each with its position."""
+    topology: Topology = field(default_factory=Topology)
+    """The antenna, channel and route records."""
     peers: list[str] = field(default_factory=list)
     """One for each of `node_ids`; empty for a whole port."""
 

@@ -1,1 +1,1 @@
-"""Radio arithmetic and the capacity graph."""
+"""The link table, and what follows from it: capacities, routes and flows."""

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 Number = TypeVar("Number", float, NDArray[np.float64])
 
 DEFAULT_NOISE_DBM = -95.0
+"""At the default width."""
 DEFAULT_BANDWIDTH_MHZ = 20.0
 DEFAULT_FREQUENCY_MHZ = 2437.0
 DEFAULT_TX_POWER_DBM = 20.0
@@ -21,6 +22,8 @@ MAC_EFFICIENCY = 0.6
 # Real modulations reach about half of Shannon's bound, and none goes past 1024-QAM at rate 5/6.
 CODING_EFFICIENCY = 0.5
 MAX_BITS_PER_HZ = 8.33
+# The sturdiest modulation needs about this much signal above the noise.
+LEAST_SNR_DB = 3.0
 
 
 def distance_m(latitude_a: Number, longitude_a: Number, latitude_b: Number, longitude_b: Number) -> Number:
@@ -39,6 +42,12 @@ def friis_signal_dbm(power_dbm: Number, gains_dbi: Number, span_m: Number, frequ
     loss_db = 20 * np.log10(4 * np.pi * np.maximum(span_m, 1.0) / wavelength_m)
     signal: Number = power_dbm + gains_dbi - loss_db
     return signal
+
+
+def noise_floor_dbm(bandwidth_mhz: Number) -> Number:
+    """A usual receiver's own noise, whose power is in proportion to the channel's width."""
+    noise: Number = DEFAULT_NOISE_DBM + 10 * np.log10(bandwidth_mhz / DEFAULT_BANDWIDTH_MHZ)
+    return noise
 
 
 def shannon_bps(bandwidth_mhz: Number, signal_dbm: Number, noise_dbm: Number) -> Number:

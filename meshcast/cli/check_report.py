@@ -16,6 +16,7 @@ from streams.rounds.view import WARM_WINDOWS
 from streams.series.interfaces import Tier
 from streams.series.lateness import LATE_LIMIT_MS
 from streams.series.windows import Status, Windows
+from topology.links import SOURCES
 
 WEEK_S = 7 * 86_400
 MAX_INTERFACES = 12
@@ -45,16 +46,18 @@ def describe_files(inputs: Inputs) -> list[str]:
     names = defaultdict(list)
     for file in inputs.files:
         names[file.format or "nothing usable"].append(file.name)
-    records = Counter[str](update.kind for batch in inputs.batches for _, update in batch.updates)
+    records = Counter[str](
+        kind for batch in inputs.batches for kind in batch.topology.column("kind").to_pylist()
+    )
     records["traffic"] = sum(len(batch.readings) for batch in inputs.batches)
     counts = ", ".join(f"{count:,} {kind}" for kind, count in records.most_common() if count)
     return [*(f"{name}: {some(files)}" for name, files in names.items()), f"records: {counts or 'none'}"]
 
 
 def describe_mesh(mesh: Mesh) -> Iterator[tuple[str, list[str]]]:
-    windows, links = mesh.traffic.whole(), mesh.graph.links()
-    reporting, linked = set(mesh.traffic.roster.routers.numbers), {end for pair in links for end in pair}
-    routers = reporting | linked | mesh.graph.reports.keys()
+    windows, links = mesh.traffic.whole(), mesh.links.snapshot()
+    reporting, linked = set(mesh.traffic.roster.routers.numbers), set(links.routers[links.ends].flat)
+    routers = reporting | set(links.routers)
     yield "Routers", [f"{len(routers):,}: {len(reporting):,} with traffic, {len(linked):,} with links"]
     if reporting:
         time_ms, polling_ms = mesh.traffic.recent.samples.time_ms, usual_interval_ms(mesh)
@@ -74,7 +77,7 @@ def describe_mesh(mesh: Mesh) -> Iterator[tuple[str, list[str]]]:
         yield "Gaps", list(describe_gaps(mesh, windows)) or ["none left unfilled"]
     repairs = [f"{count:,} {reason.replace('_', ' ')}" for reason, count in (+mesh.repairs).most_common()]
     yield "Repairs", [", ".join(repairs) or "none needed"]
-    sources = Counter(link.capacity_source for link in links.values())
+    sources = Counter(SOURCES[source] for source in links.capacity_source)
     origins = [
         f"{sources[name]:,} {name} ({gloss})" for name, gloss in CAPACITY_SOURCES.items() if sources[name]
     ]

@@ -65,4 +65,5 @@ class Dataset:
 
     def degrees(self, node_ids: Sequence[str]) -> Floats:
         """[node, (latitude, longitude)], NaN where unknown."""
-        return np.array([self.mesh.graph.of(each).value("position") or (np.nan, np.nan) for each in node_ids])
+        links = self.mesh.links.snapshot()
+        return np.append(links.position, [[np.nan, np.nan]], axis=0)[links.find(np.array(node_ids, object))]

@@ -1,8 +1,17 @@
-"""Turns messages, records and tables into validated batches, and says why it refused the rest."""
+"""The one decoder, for topics, files and tables: it makes batches, and says why it refused the rest.
+
+Each record takes the quickest of three ways, and gives the same result on all of them:
+
+    1. Text that looks like the records before it is decoded straight into rows, and those into columns.
+    2. Other text is decoded into a dict, whose keys are respelled and whose look is noted for way 1.
+    3. A record that fits no row goes to its pydantic model, which repairs it or names the fault.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import groupby
+from contextlib import suppress
+from datetime import datetime
+from itertools import groupby, repeat
 from typing import Any
 
 import msgspec
@@ -11,20 +20,20 @@ import pyarrow as pa
 from pydantic import ValidationError
 
 from schemas.columns import Ints
-from schemas.inputs import RECORDS, Kind, Traffic, Update, parse
+from schemas.inputs import DEFAULT_MESH, RECORDS, Kind, parse
 from schemas.limits import MAX_MESSAGE_BYTES, MAX_MESSAGE_RECORDS
 from schemas.text import decode_json
 from schemas.times import EARLIEST_MS, MAX_AHEAD_MS
 from streams.batch import Batch, Readings, Refusal
-from streams.ingest.traffic import Row, TrafficTable, tabulate
+from streams.ingest.rows import ROWS, as_row, field_for, is_ignorable, respelled, shape, tabulate_topology
+from streams.ingest.traffic import TrafficTable, tabulate
+from topology.records import Topology
 
-ONE = msgspec.json.Decoder(Row, strict=False)
-MANY = msgspec.json.Decoder(list[Row], strict=False)
-UNDECODABLE = (msgspec.MsgspecError, RecursionError, UnicodeDecodeError)
+UNDECODABLE = (msgspec.MsgspecError, RecursionError, UnicodeError)
 OWN_FIELDS = frozenset({"node_id", "source", "target", "rx_bytes", "rx_bps", "bps", "neighbors", "kind"})
-NO_ROW = Row("", 0.0)
 # Rows become columns while they are still in the processor's cache, and the next ones reuse their memory.
 CHUNK_ROWS = 2_048
+MAX_IGNORED_KEYS = 64
 
 
 def excerpt(value: object) -> str | None:
@@ -44,77 +53,92 @@ class Intake:
         self.kind = topic_kind or "traffic"
         self.refusals: list[Refusal] = []
         self.repairs: Counter[str] = Counter()
-        self._traffic: dict[str, list[Batch]] = defaultdict(list)
-        self._updates: dict[str, list[tuple[int, Update]]] = defaultdict(list)
-        self._rows: list[Any] = []
-        self._positions: list[int] = []
+        self._shapes = {kind: shape(kind, kind == self.kind, frozenset()) for kind in ROWS}
+        self._expected = self._shapes[self.kind]
+        self._rows: dict[str, tuple[list[Any], list[int]]] = {kind: ([], []) for kind in ROWS}
         self._chunks: list[tuple[pa.Table, Ints]] = []
+        self._traffic: dict[str, list[Batch]] = defaultdict(list)
+        self._topology: dict[str, list[Topology]] = defaultdict(list)
 
     def refuse(self, position: int, code: str, reason: str, record: Mapping[str, Any] | None = None) -> None:
         known = record or {}
-        names = known.get("mesh"), known.get("node_id", known.get("source")), known.get("timestamp")
+        mesh = known.get("mesh") or (DEFAULT_MESH if record is not None else None)
+        names = mesh, known.get("node_id") or known.get("source"), known.get("timestamp")
         self.refusals.append(Refusal(int(position), code, reason, *map(excerpt, names)))
 
     def add_messages(self, values: Sequence[bytes], positions: Sequence[int]) -> list[tuple[int, bytes]]:
         """Take Kafka values or a file's lines. Return those in other formats, with their positions."""
-        odd: Iterable[int] = range(len(values))
-        if self.kind == "traffic" and values and max(map(len, values)) <= MAX_MESSAGE_BYTES:
-            chunks = (slice(start, start + CHUNK_ROWS) for start in range(0, len(values), CHUNK_ROWS))
-            odd = [
-                rows.start + at for rows in chunks for at in self._add_plain(values[rows], positions[rows])
-            ]
         foreign: list[tuple[int, bytes]] = []
-        for at in odd:
-            value, position = values[at], positions[at]
-            if len(value) > MAX_MESSAGE_BYTES:
-                self.refuse(position, "too_large", f"The message has over {MAX_MESSAGE_BYTES:,} bytes.")
-            else:
-                foreign += [(position, text) for text in self._add_message(value, position)]
+        for start in range(0, len(values), CHUNK_ROWS):
+            chunk = values[start : start + CHUNK_ROWS]
+            at, end, remaining = start, start + len(chunk), iter(chunk)
+            is_small = max(map(len, chunk)) <= MAX_MESSAGE_BYTES
+            while at < end:
+                rows: list[Any] = []
+                with suppress(*UNDECODABLE):
+                    rows.extend(map(self._expected.one.decode, remaining) if is_small else ())
+                if rows:
+                    self._add_rows(self._expected.kind, rows, positions[at : at + len(rows)])
+                    at += len(rows)
+                if at < end:
+                    foreign += [
+                        (positions[at], text) for text in self._add_message(values[at], positions[at])
+                    ]
+                    at += 1
         return foreign
 
     def add_records(self, records: Iterable[Any], positions: Iterable[int]) -> None:
         """Take decoded records of any kind."""
         for record, position in zip(records, positions, strict=False):
-            if not isinstance(record, Mapping):
+            if not isinstance(record, dict):
                 self.refuse(position, "not_a_record", "A record must be a JSON object.")
-            elif record.get("kind", self.kind) != "traffic":
-                self._validate(record, position)
+                continue
+            try:
+                self._expected = self._shapes[record.get("kind") or self.kind]
+                row = msgspec.convert(record, self._expected.row, strict=False)
+            except (KeyError, TypeError, *UNDECODABLE):
+                self._add_unusual(record, position)
             else:
-                try:
-                    self._add_rows([msgspec.convert(record, Row, strict=False)], position)
-                except (msgspec.MsgspecError, UnicodeError):
-                    self._validate(record, position)
+                self._add_rows(self._expected.kind, (row,), (position,))
 
     def add_table(self, table: pa.Table, positions: Ints) -> None:
         """Take records of any kind as columns, typed or as text, named as the records' fields are."""
-        doubtful = np.arange(len(table))
+        others = np.arange(len(table))
         if {"node_id", "timestamp"} <= set(table.column_names) and len(table):
-            try:
+            # That error comes of a column of lists, say, which the models name row by row.
+            with suppress(pa.ArrowNotImplementedError):
                 traffic = TrafficTable(table, positions, self.now_ms)
-            except pa.ArrowNotImplementedError:
-                pass  # A column of lists, say: the models name it, row by row.
-            else:
-                doubtful = np.flatnonzero(~traffic.clean)
+                others = np.flatnonzero(~traffic.clean)
                 for batch in traffic.batches():
                     self._traffic[batch.mesh].append(batch)
-        if len(doubtful):
-            for record, at in zip(table.take(doubtful).to_pylist(), doubtful, strict=True):
-                self._validate(record, int(positions[at]))
+        for start in range(0, len(others), 16 * CHUNK_ROWS):
+            some = others[start : start + 16 * CHUNK_ROWS]
+            for cells, position in zip(table.take(some).to_pylist(), positions[some].tolist(), strict=True):
+                record = {
+                    name: cell for name, cell in cells.items() if cell not in (None, "") and cell == cell
+                }
+                if isinstance(record.get("timestamp"), datetime):
+                    record["timestamp"] = record["timestamp"].isoformat()
+                if record.get("kind") in ("antenna", "channel", "route"):
+                    self.add_records((record,), (position,))
+                else:
+                    self._validate(record, position)
 
     def batches(self) -> list[Batch]:
         """One batch for each mesh. Call it before reading `refusals` and `repairs`."""
         # Rows that need repair come back as new rows, which are then clean.
-        while self._rows or self._chunks:
-            self._close_chunk()
+        while self._chunks or any(rows for rows, _ in self._rows.values()):
+            for kind in ROWS:
+                self._close_chunk(kind)
             chunks, self._chunks = self._chunks, []
             for _, alike in groupby(chunks, lambda chunk: chunk[0].schema):
                 tables, positions = zip(*alike, strict=True)
                 self.add_table(pa.concat_tables(tables), np.concatenate(positions))
         self.refusals.sort(key=lambda refusal: refusal.position)
-        return [self._merge(mesh) for mesh in sorted({*self._traffic, *self._updates})]
+        return [self._merge(mesh) for mesh in sorted({*self._traffic, *self._topology})]
 
     def _merge(self, mesh: str) -> Batch:
-        merged = Batch(mesh, updates=self._updates.pop(mesh, []))
+        merged = Batch(mesh, topology=Topology.join(self._topology.pop(mesh, [])))
         parts = self._traffic.pop(mesh, [])
         for part in parts:
             part.readings.port += len(merged.node_ids)
@@ -127,34 +151,20 @@ class Intake:
             merged.readings = merged.readings[np.argsort(merged.readings.position, kind="stable")]
         return merged
 
-    def _add_plain(self, values: Sequence[bytes], positions: Sequence[int]) -> list[int]:
-        """Decode the values that are one well-typed traffic record each, and return the others' indices."""
-        rows: list[Any] = []
-        odd: list[int] = []
-        remaining = map(ONE.decode, values)
-        while len(rows) < len(values):
-            try:
-                rows.extend(remaining)
-            except UNDECODABLE:
-                odd.append(len(rows))
-                rows.append(NO_ROW)
-        if odd:
-            positions = np.delete(positions, odd).tolist()
-            rows = [row for row in rows if row is not NO_ROW]
-        self._add_rows(rows, positions)
-        return odd
-
     def _add_message(self, value: bytes, position: int, split: bool = True) -> list[bytes]:
         """Add an object, an array or JSON Lines, and return what is in some other format."""
+        if len(value) > MAX_MESSAGE_BYTES:
+            self.refuse(position, "too_large", f"The message has over {MAX_MESSAGE_BYTES:,} bytes.")
+            return []
         value = value.removeprefix(b"\xef\xbb\xbf").strip()
         if not value.startswith((b"{", b"[")) and b"\n{" not in value:
             return [value]
-        if self.kind == "traffic":
-            try:
-                self._add_rows(MANY.decode(value) if value[:1] == b"[" else ONE.decode_lines(value), position)
+        if value.startswith(b"[") or b"\n" in value or not split:
+            expected = self._expected
+            with suppress(*UNDECODABLE):
+                rows = expected.array.decode(value) if value[:1] == b"[" else expected.one.decode_lines(value)
+                self._add_rows(expected.kind, rows, repeat(position, len(rows)))
                 return []
-            except UNDECODABLE:
-                pass
         try:
             decoded = decode_json(value)
         except ValueError as error:
@@ -167,24 +177,56 @@ class Intake:
         if len(records) > MAX_MESSAGE_RECORDS:
             self.refuse(position, "too_large", f"The message has over {MAX_MESSAGE_RECORDS:,} records.")
             return []
-        if records and not any(isinstance(one, dict) and OWN_FIELDS & one.keys() for one in records):
+        if records and all(
+            not isinstance(one, dict) or OWN_FIELDS.isdisjoint(map(field_for, one)) for one in records
+        ):
             return [value]
-        self.add_records(records, [position] * len(records))
+        self.add_records(records, repeat(position))
         return []
 
-    def _add_rows(self, rows: list[Any], positions: Sequence[int] | int) -> None:
-        self._rows += rows
-        self._positions += positions if isinstance(positions, Sequence) else [positions] * len(rows)
-        if len(self._rows) >= CHUNK_ROWS // 2:
-            self._close_chunk()
+    def _add_unusual(self, given: dict[str, Any], position: int) -> None:
+        record, expected = respelled(given), self._expected
+        ignored = expected.ignored.union(key for key in given if is_ignorable(key, expected.kind))
+        if len(expected.ignored) < len(ignored) <= MAX_IGNORED_KEYS:
+            self._expected = self._shapes[expected.kind] = shape(
+                expected.kind, expected.kind == self.kind, ignored
+            )
+        try:
+            kind = record.get("kind") or self.kind
+            row = msgspec.convert(record, ROWS[kind], strict=False)
+        except (KeyError, TypeError, *UNDECODABLE):
+            self._validate(record, position)
+        else:
+            self._add_rows(kind, (row,), (position,))
 
-    def _close_chunk(self) -> None:
-        if self._rows:
-            self._chunks.append((tabulate(self._rows), np.array(self._positions, np.int64)))
-            self._rows, self._positions = [], []
+    def _add_rows(self, kind: str, rows: Iterable[Any], positions: Iterable[int]) -> None:
+        waiting, places = self._rows[kind]
+        waiting += rows
+        places += positions
+        if len(waiting) >= CHUNK_ROWS // 2:
+            self._close_chunk(kind)
+
+    def _close_chunk(self, kind: str) -> None:
+        (rows, positions), self._rows[kind] = self._rows[kind], ([], [])
+        if not rows:
+            return
+        if kind == "traffic":
+            self._chunks.append((tabulate(rows), np.array(positions, np.int64)))
+            return
+        topology = tabulate_topology(kind, rows, positions)
+        is_timely = (topology.time_ms >= EARLIEST_MS) & (topology.time_ms <= self.now_ms + MAX_AHEAD_MS)
+        for at in np.flatnonzero(~is_timely).tolist():
+            self._validate(msgspec.to_builtins(rows[at]) | {"kind": kind}, positions[at])
+        meshes = [row.mesh or DEFAULT_MESH for row in rows]
+        if is_timely.all() and meshes.count(meshes[0]) == len(meshes):
+            self._topology[meshes[0]].append(topology)
+            return
+        timely = sorted(np.flatnonzero(is_timely).tolist(), key=meshes.__getitem__)
+        for mesh, own in groupby(timely, meshes.__getitem__):
+            self._topology[mesh].append(topology[np.fromiter(own, np.int64)])
 
     def _validate(self, record: Mapping[str, Any], position: int) -> None:
-        kind = (excerpt(record.get("kind")) or self.kind).strip().lower()
+        kind = (excerpt(record.get("kind")) or "").strip().lower() or self.kind
         model = RECORDS.get(kind) or RECORDS.get(self.topic_kind or "")
         if model is None:
             self.refuse(position, "bad_kind", f"kind {kind!r} is none of {', '.join(RECORDS)}.", record)
@@ -202,16 +244,13 @@ class Intake:
             self.refuse(position, "clock_ahead", reason, record)
         else:
             self.repairs.update(f"unusable_{name}" for name in dropped)
-            if isinstance(valid, Traffic):
-                fields = valid.model_dump(exclude={"time_ms"})
-                self._add_rows([Row(timestamp=float(valid.time_ms), **fields)], position)
-            else:
-                self._updates[valid.mesh].append((position, valid))
+            self._add_rows(valid.kind, (as_row(valid),), (position,))
 
 
 def explain(error: ValidationError, dropped: list[str]) -> tuple[str, str]:
     """Return the code and the reason of a refusal."""
-    fault = error.errors(include_url=False)[0]
+    faults = error.errors(include_url=False)
+    fault = next((each for each in faults if each["type"] == "too_long"), faults[0])
     message = fault["msg"].removeprefix("Value error, ")
     if not fault["loc"]:
         unusable = f" ({', '.join(sorted(dropped))}: not a usable number)" if dropped else ""

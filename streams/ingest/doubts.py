@@ -17,9 +17,7 @@ def doubts(batch: Batch) -> list[str]:
 
 def lookalikes(batch: Batch) -> str | None:
     """A slip of the keyboard splits a router in two."""
-    ends = (
-        getattr(update, end, "") for _, update in batch.updates for end in ("node_id", "source", "target")
-    )
+    ends = [*batch.topology.router.unique().to_pylist(), *batch.topology.peer.unique().to_pylist()]
     seen: dict[str, str] = {}
     for node_id in dict.fromkeys([*batch.node_ids, *filter(None, ends)]):
         first = seen.setdefault(unicodedata.normalize("NFKC", node_id).casefold().strip(" ."), node_id)

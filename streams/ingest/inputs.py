@@ -157,8 +157,12 @@ def backdate(batches: list[Batch], undated: dict[int, int]) -> None:
     )
     if first_ms is None:
         return
-    moved = {position: first_ms - len(undated) + rank for rank, position in enumerate(sorted(undated))}
+    positions = np.array([*sorted(undated), np.iinfo(np.int64).max])
+    given_ms = np.array([*map(undated.get, positions[:-1].tolist()), 0])
     for batch in batches:
-        for position, update in batch.updates:
-            if update.time_ms == undated.get(position):
-                update.time_ms = moved[position]
+        topology = batch.topology
+        rank = positions.searchsorted(topology.position)
+        is_undated = (positions[rank] == topology.position) & (given_ms[rank] == topology.time_ms)
+        batch.topology = topology.replace(
+            timestamp=np.where(is_undated, first_ms - len(undated) + rank, topology.time_ms)
+        )

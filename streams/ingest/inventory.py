@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.compute as pc
 from pydantic import ValidationError
 
-from schemas.inputs import Antenna, Channel, Update, parse
+from schemas.inputs import Antenna, Channel, parse
 from schemas.times import EARLIEST_MS
 from streams.ingest.collectors.directory import Directory, spelled
 from streams.ingest.content import as_text
@@ -16,6 +18,7 @@ from streams.ingest.decoder import explain
 from streams.ingest.options import Options, Unreadable
 from streams.ingest.tables.csv_text import Refuse, find_header, read_csv
 from streams.ingest.tables.tidy import tidy
+from topology.records import Topology
 
 ANTENNA_FIELDS = Antenna.model_fields.keys() - {"mesh", "time_ms", "node_id", "peer"}
 CHANNEL_FIELDS = Channel.model_fields.keys() - {"mesh", "time_ms", "source", "target"}
@@ -43,7 +46,7 @@ class Inventory:
     def __init__(self) -> None:
         self.aliases: dict[str, str] = {}
         self.records: list[Antenna | Channel] = []
-        self._values: dict[tuple[str | None, ...], dict[str, Any]] = {}
+        self._values: dict[str, dict[str, Any]] = {}
 
     def load(self, path: Path, options: Options) -> Directory:
         """Read the file, and return a directory that knows its aliases."""
@@ -84,22 +87,31 @@ class Inventory:
         except ValidationError as error:
             raise Unreadable(explain(error, [])[1].rstrip("."), line) from None
         self.records.append(record)
-        values = record.model_dump(include=ANTENNA_FIELDS | CHANNEL_FIELDS, exclude_none=True)
+        values = record.model_dump(
+            include=CHANNEL_FIELDS if model is Channel else ANTENNA_FIELDS - {"interface", "faces"},
+            exclude_none=True,
+        )
         self._values.setdefault(key_of(record), {}).update(values)
 
-    def overlay(self, update: Update) -> Update:
+    def overlay(self, topology: Topology, mesh: str) -> Topology:
         """Put the inventory's values in place of a collector's, so that they win whatever the timestamps."""
-        if not isinstance(update, Antenna | Channel):
-            return update
-        key = key_of(update)
-        values = self._values.get(key) or {}
-        if isinstance(update, Channel):
-            # A row that names no medium holds for them all.
-            values = self._values.get((*key[:-1], None), {}) | values
-        return update.model_copy(update=values) if values else update
+        if not (self._values and len(topology)):
+            return topology
+        known, values = pa.array(self._values.keys()), Topology.from_records(list(self._values.values()))
+        ends = mesh, topology.column("kind"), topology.router, topology.peer
+        # A row that names no medium holds for them all.
+        for medium in ("", topology.column("medium")):
+            row = pc.index_in(
+                pc.binary_join_element_wise(*ends, medium, "\t", null_handling="replace"), known
+            )
+            names = values.table.column_names
+            topology = topology.replace(
+                **{name: pc.coalesce(values.column(name).take(row), topology.column(name)) for name in names}
+            )
+        return topology
 
 
-def key_of(record: Antenna | Channel) -> tuple[str | None, ...]:
+def key_of(record: Antenna | Channel) -> str:
     if isinstance(record, Antenna):
-        return record.mesh, record.node_id, record.peer
-    return record.mesh, record.source, record.target, record.medium
+        return "\t".join((record.mesh, record.kind, record.node_id, record.peer or "", ""))
+    return "\t".join((record.mesh, record.kind, record.source, record.target, record.medium or ""))

@@ -3,14 +3,16 @@
 import re
 from collections import defaultdict
 from itertools import product
+from typing import Any
 
-from schemas.inputs import DEFAULT_MESH, MESH_PATTERN, Antenna, Channel, Route, Update
+from schemas.inputs import DEFAULT_MESH, MESH_PATTERN
 from schemas.limits import MAX_ID_LENGTH
 from streams.batch import Batch, Readings
 from streams.errors import MeshcastError
 from streams.ingest.collectors.directory import Directory
 from streams.ingest.inventory import Inventory
 from streams.ingest.options import Options, Unreadable
+from topology.records import Topology
 
 
 class Roster:
@@ -43,7 +45,7 @@ class Roster:
             if self.directory:
                 batch.node_ids = list(map(self.router, batch.node_ids))
                 batch.peers = [peer and self.router(peer) for peer in batch.peers]
-            batch.updates = self.revised(batch.updates, batch.mesh)
+            batch.topology = self.revised(batch.topology, batch.mesh)
         if inventory_position is not None and self.inventory.records and batches:
             # At the start, to hold at every origin; at the end, to beat what earlier runs published.
             times = sorted(time_ms for batch in batches for time_ms in span_ms(batch))
@@ -54,44 +56,25 @@ class Roster:
         return [meshes[mesh] for mesh in sorted(meshes)]
 
     def inventory_batches(self, times_ms: list[int], position: int) -> list[Batch]:
-        meshes: dict[str, list[tuple[int, Update]]] = defaultdict(list)
+        meshes: dict[str, list[dict[str, Any]]] = defaultdict(list)
         for record, time_ms in product(self.inventory.records, times_ms):
-            meshes[record.mesh].append((position, record.model_copy(update={"time_ms": time_ms})))
-        return [Batch(mesh, updates=self.revised(updates, mesh)) for mesh, updates in meshes.items()]
+            place = {"kind": record.kind, "position": position, "timestamp": time_ms}
+            meshes[record.mesh].append(record.model_dump(exclude_none=True) | place)
+        return [
+            Batch(mesh, topology=self.revised(Topology.from_records(some), mesh))
+            for mesh, some in meshes.items()
+        ]
 
-    def revised(self, updates: list[tuple[int, Update]], mesh: str) -> list[tuple[int, Update]]:
-        if not (self.directory or self.inventory.records or self.options.mesh):
-            return updates
-        return [(position, new) for position, update in updates if (new := self.revise(update, mesh))]
+    def revised(self, topology: Topology, mesh: str) -> Topology:
+        return self.inventory.overlay(topology.renamed(self.router) if self.directory else topology, mesh)
 
     def router(self, name: str) -> str:
         return self.directory.router(name)
 
-    def revise(self, update: Update, mesh: str) -> Update | None:
-        """None stands for a link between two addresses of one router."""
-        update.mesh = mesh
-        if isinstance(update, Channel):
-            update.source, update.target = self.router(update.source), self.router(update.target)
-            return None if update.source == update.target else self.inventory.overlay(update)
-        update.node_id = self.router(update.node_id)
-        if isinstance(update, Antenna):
-            update.peer = update.peer and self.router(update.peer)
-        elif self.directory:
-            self.revise_lists(update)
-        return self.inventory.overlay(update)
-
-    def revise_lists(self, route: Route) -> None:
-        for neighbor in route.neighbors or ():
-            neighbor.node_id = self.router(neighbor.node_id)
-        for hop in route.routes or ():
-            hop.destination, hop.next_hop = self.router(hop.destination), self.router(hop.next_hop)
-
 
 def span_ms(batch: Batch) -> list[int]:
     times = batch.readings.time_ms
-    return [update.time_ms for _, update in batch.updates] + (
-        [int(times.min()), int(times.max())] if len(times) else []
-    )
+    return batch.topology.span_ms() + ([int(times.min()), int(times.max())] if len(times) else [])
 
 
 def joined(first: Batch, second: Batch) -> Batch:
@@ -101,6 +84,6 @@ def joined(first: Batch, second: Batch) -> Batch:
         first.mesh,
         *ports,
         Readings.join([first.readings, second.readings]),
-        first.updates + second.updates,
+        Topology.join([first.topology, second.topology]),
         peers=first.peers + second.peers,
     )

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from schemas.columns import Floats, Ints, constant, select
 from schemas.inputs import DEFAULT_MESH, ID_PATTERN, MESH_PATTERN, Traffic
 from schemas.limits import MAX_COUNT, MAX_ID_LENGTH
+from schemas.text import clean_label
 from schemas.times import EARLIEST_MS, MAX_AHEAD_MS, UNIT_BOUNDS, UNIT_MS, to_ms
 from streams.batch import Batch, Mode, Readings
 
@@ -147,9 +148,12 @@ class TrafficTable:
         if name not in self.table.column_names:
             return constant(np.zeros(1, np.int64), self.size), pa.array([""])
         codes, texts = distinct(self.table[name])
+        fits = np.asarray(pc.match_substring_regex(texts, r"^([!-~]+( +[!-~]+)*)?$"))
+        if name == "mesh" or not fits.all():
+            texts = pa.array(map(clean_label, texts.to_pylist()), pa.string())
+            fits = np.asarray(pc.match_substring_regex(texts, MESH_PATTERN if name == "mesh" else ID_PATTERN))
         lengths = pc.utf8_length(texts).to_numpy()
-        fits = np.asarray(pc.match_substring_regex(texts, MESH_PATTERN if name == "mesh" else ID_PATTERN))
-        valid = (fits & (lengths <= MAX_ID_LENGTH)) | ((lengths == 0) & (name != "node_id"))
+        valid = np.where(lengths == 0, name != "node_id", fits & (lengths <= MAX_ID_LENGTH))
         if not valid.all():
             self.clean &= valid[codes]
         return codes, texts

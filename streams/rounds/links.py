@@ -6,11 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from schemas.columns import Floats, Ints, Mask
-from topology.capacity import SOURCES
-from topology.graph import GUESSES, Graph
+from topology import links as table
+from topology.links import GATEWAY, GUESSES
 
-DEFAULT_ROUTES = ("default", "0.0.0.0/0", "::/0")
-RANKS = {source: rank for rank, source in enumerate(SOURCES)}
 NONE = -1
 
 
@@ -45,45 +43,19 @@ class Links:
         return far
 
 
-def read_links(graph: Graph, node_ids: Sequence[str]) -> Links:
+def read_links(graph: table.Links, node_ids: Sequence[str]) -> Links:
     """Sorted, so that the order in which the records came leaves no trace in a sum or a tie."""
-    links = graph.links()
     index = {node_id: at for at, node_id in enumerate(node_ids)}
-    index |= {name: at for at, name in enumerate(sorted(graph.peers.keys() - index.keys()), len(index))}
-    rows = [
-        (index[a], index[b], link.capacity_bps, RANKS[link.capacity_source], link.medium in ("radio", None))
-        for (a, b), link in links.items()
-    ]
-    table = np.array(rows, np.float64).reshape(-1, 5)
-    ends = np.sort(table[:, :2].T.astype(np.int64), axis=0)
-    pairs = ends[0] * len(index) + ends[1]
-    order = np.argsort(pairs)
-    table = table[order]
-    columns = ends[:, order], table[:, 2], table[:, 3].astype(np.int64), table[:, 4] > 0
-    return Links(list(index), *columns, *read_routes(graph, index, pairs[order]))
-
-
-def read_routes(graph: Graph, index: dict[str, int], pairs: Ints) -> tuple[Mask, Mask, Ints]:
-    """A table counts only while it names a link that is up. An empty one is a gateway's."""
-    hops, gateways = [], []
-    for name, reports in graph.reports.items():
-        if table := reports.next_hops:
-            used = set(table.values())
-            default = next((table[each] for each in DEFAULT_ROUTES if each in table), None)
-            hops += [
-                (index[name], index[hop], len(used) == 1 or hop == default) for hop in used if hop in index
-            ]
-        elif reports.routed_ms:
-            gateways.append(index[name])
-    near, far, is_uplink = np.array(hops, np.int64).reshape(-1, 3).T
-    wanted = np.minimum(near, far) * len(index) + np.maximum(near, far)
-    link = np.searchsorted(pairs, wanted)
-    is_up = np.append(pairs, NONE)[link] == wanted
-
-    is_routed, has_table = np.zeros(len(pairs), bool), np.zeros(len(index), bool)
-    is_routed[link[is_up]] = has_table[near[is_up]] = True
-    # Some collectors send an empty table for every router, and that says nothing.
-    has_table[gateways] = is_up.any()
-    uplink, taken = np.full(len(index), NONE), is_up & (is_uplink > 0)
-    uplink[near[taken]] = link[taken]
-    return is_routed, has_table, uplink
+    index |= {name: at for at, name in enumerate(sorted(set(graph.routers) - index.keys()), len(index))}
+    place = np.array([index[name] for name in graph.routers], np.int64)
+    ends = np.sort(place[graph.ends], axis=0)
+    order = np.lexsort(ends[::-1])
+    end, link = np.nonzero((graph.next_hop[graph.ends] == graph.ends[::-1])[:, order])
+    uplink = np.full(len(index), NONE)
+    uplink[place[graph.ends[end, order[link]]]] = link
+    has_table = uplink != NONE
+    has_table[place[graph.next_hop == GATEWAY]] = len(link) > 0
+    columns = graph.capacity_bps[order], graph.capacity_source[order], graph.is_radio[order]
+    return Links(
+        list(index), ends[:, order], *columns, np.isin(np.arange(len(order)), link), has_table, uplink
+    )

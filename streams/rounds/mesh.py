@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from models.context import Context
 from schemas.columns import Ints, Mask
-from schemas.limits import MAX_LINKS, MAX_NEIGHBORS, MAX_ROUTERS
 from streams.batch import Batch, Refusal
 from streams.rounds.clock import AMEND_MS_PER_ROUTER, LULL_MS, RoundClock
 from streams.series.history import PAGE_WINDOWS
@@ -17,13 +16,8 @@ from streams.series.roster import NEVER
 from streams.series.traffic import Traffic
 from streams.series.windows import Windows
 from topology.adjacency import normalised_adjacency
-from topology.graph import Graph
-from topology.table import LinkTable
+from topology.table import TABLE_FULL, LinkTable
 
-GRAPH_FULL = (
-    f"A mesh may have {MAX_ROUTERS:,} routers and {MAX_LINKS:,} links, "
-    f"{MAX_NEIGHBORS:,} of them on one router."
-)
 # Settling copies every sample in hand, so the more there are, the less often it is worth it.
 SAMPLES_PER_IDLE_MS = 2_000
 BACKLOG_SAMPLES = 400_000
@@ -51,8 +45,7 @@ class Mesh:
         self.mesh_interfaces = mesh_interfaces
         self.name, self.window_s = name, window_s
         self.traffic = Traffic(window_s, interfaces)
-        self.graph = Graph()
-        self.links = LinkTable(self.graph)
+        self.links = LinkTable()
         self.clock = RoundClock(window_s * 1000, None if grace_s is None else round(grace_s * 1000))
         self.tidied = 0
         """The origin at which silent routers and old windows were last dropped."""
@@ -61,16 +54,16 @@ class Mesh:
 
     @property
     def repairs(self) -> Counter[str]:
-        return self.traffic.repairs + self.graph.repairs
+        return self.traffic.repairs + self.links.repairs
 
     def take_repairs(self) -> Counter[str]:
         """The repairs since the last call."""
-        repairs, self.traffic.repairs, self.graph.repairs = self.repairs, Counter(), Counter()
+        repairs, self.traffic.repairs, self.links.repairs = self.repairs, Counter(), Counter()
         return repairs
 
     @property
     def is_empty(self) -> bool:
-        return not (self.traffic.roster.routers.numbers or self.graph.reports)
+        return self.links.is_empty and not self.traffic.roster.routers.numbers
 
     def add(self, batch: Batch, now_ms: int = 0, source: int | None = None) -> list[Refusal]:
         """`source` is the input partition, or None for a file."""
@@ -78,15 +71,18 @@ class Mesh:
         if len(batch.readings):
             self.clock.hear(is_history, now_ms)
             self.added_at_ms = now_ms
-        self.graph_changed |= len(batch.updates) > 0
-        for position, update in batch.updates:
-            if not self.graph.apply(update):
-                refusals.append(Refusal(position, "too_many_links", GRAPH_FULL, self.name))
+        self.graph_changed |= len(batch.topology) > 0
+        if len(refused := self.links.apply(batch.topology)):
+            places = zip(refused.position.tolist(), refused.router.to_pylist(), strict=True)
+            refusals += [Refusal(at, "too_many_links", TABLE_FULL, self.name, name) for at, name in places]
         return refusals
 
     def step(self, now_ms: int, backlog: bool = False) -> Step:
         """Let time pass. `backlog` says that more input is known to be waiting."""
         clock, roster = self.clock, self.traffic.roster
+        if not roster.routers.numbers and now_ms - self.links.clock_ms >= PAGE_WINDOWS * self.window_s * 1000:
+            # With no traffic there are no rounds, along with which a mesh is otherwise tidied.
+            self.links.tidy(now_ms, self.traffic.history_ms, gone=(), active=())
         if self.graph_changed and now_ms >= self.routes_due_at_ms:
             clock.route(self.routes_digest(), now_ms)
             self.graph_changed = False
@@ -140,10 +136,8 @@ class Mesh:
     def tidy(self, origin: int, now_ms: int) -> list[str]:
         self.tidied = origin
         forgotten = self.traffic.forget(origin, now_ms)
-        for node_id in forgotten:
-            self.graph.forget(node_id)
-        has_traffic = self.traffic.roster.routers.numbers.__contains__
-        self.graph.forget_quiet(origin * self.traffic.window_ms, self.traffic.history_ms, has_traffic)
+        active = list(self.traffic.roster.routers.numbers)
+        self.links.tidy(origin * self.traffic.window_ms, self.traffic.history_ms, forgotten, active)
         return forgotten
 
     def front(self) -> int:
@@ -173,15 +167,14 @@ class Mesh:
         origin, history = origin_s // self.window_s, self.traffic.history
         routers = self.routers(origin)
         node_ids = [str(self.traffic.roster.routers.names[number]) for number in routers.tolist()]
-        index = {node_id: at for at, node_id in enumerate(node_ids)}
-        links = [
-            (index[a], index[b], link.capacity_bps)
-            for (a, b), link in self.graph.links().items()
-            if a in index and b in index
-        ]
-        table = np.array(links, np.float64).reshape(-1, 3)
-        table = table[np.lexsort([table[:, 1], table[:, 0]])]
-        edges, weights = normalised_adjacency(table[:, :2].T.astype(np.int64), table[:, 2], len(node_ids))
+        links = self.links.snapshot()
+        # The last place takes the routers that the graph does not know.
+        node = np.full(len(links.routers) + 1, -1)
+        node[links.find(np.array(node_ids, object))] = np.arange(len(node_ids))
+        both = (node[links.ends] >= 0).all(axis=0)
+        edges, weights = normalised_adjacency(
+            node[links.ends[:, both]], links.capacity_bps[both], len(node_ids)
+        )
 
         def read(lags: Ints, nodes: slice) -> tuple[NDArray[np.float32], Mask]:
             return history.read(origin, np.asarray(lags, np.int64), routers[nodes])

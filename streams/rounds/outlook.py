@@ -15,7 +15,7 @@ from streams.rounds.forecast import Forecast
 from streams.rounds.links import NONE, Links, read_links
 from streams.rounds.mesh import Mesh
 from streams.rounds.ports import mesh_shares
-from topology.capacity import SOURCES
+from topology.links import SOURCES
 
 Singles = NDArray[np.float32]
 P50, P90, P99 = 1, 2, 3
@@ -117,7 +117,7 @@ def assess(mesh: Mesh, forecast: Forecast, mesh_interfaces: str | None = None) -
     count, total = len(forecast.node_ids), forecast.quantiles[:, 0]
     numbers = mesh.traffic.roster.routers.numbers
     routers = np.array([numbers[node_id] for node_id in forecast.node_ids], np.int64)
-    links = read_links(mesh.graph, forecast.node_ids)
+    links = read_links(mesh.links.snapshot(), forecast.node_ids)
     cabled = np.bincount(links.ends[:, ~links.is_radio].ravel(), minlength=count)[:count] > 0
     shares = mesh_shares(mesh.traffic, forecast.origin_s * 1000, routers, cabled, mesh_interfaces)
     rates_bps = forecast.quantiles[:, :, P50].mean(axis=2, dtype=np.float64)

@@ -7,7 +7,6 @@ import numpy as np
 
 from streams.batch import Batch, Mode, Refusal
 from streams.rounds.mesh import Mesh
-from topology.graph import Graph
 from topology.table import LinkTable
 
 
@@ -49,18 +48,13 @@ def known_at(batch: Batch, origin_ms: int, window_ms: int) -> Batch:
     last_ms = np.full(len(batch.node_ids), origin_ms + window_ms)
     np.minimum.at(last_ms, readings.port[closing], readings.time_ms[closing])
     known = (readings.time_ms < origin_ms) | (closing & (readings.time_ms == last_ms[readings.port]))
-    updates = [(position, update) for position, update in batch.updates if update.time_ms <= origin_ms]
-    return replace(batch, readings=readings[known], updates=updates)
+    return replace(batch, readings=readings[known], topology=batch.topology.between(0, origin_ms))
 
 
 def links_as_of(mesh: Mesh, batch: Batch, origins_s: Iterable[int]) -> Iterator[int]:
     """Yield each of these rising origins, with the mesh's links and routes set to what was known by then."""
-    mesh.graph = Graph()
-    mesh.links, waiting = (
-        LinkTable(mesh.graph),
-        sorted((each for _, each in batch.updates), key=lambda each: -each.time_ms),
-    )
+    mesh.links, known_ms = LinkTable(), 0
     for origin_s in origins_s:
-        while waiting and waiting[-1].time_ms <= origin_s * 1000:
-            mesh.graph.apply(waiting.pop())
+        mesh.links.apply(batch.topology.between(known_ms, origin_s * 1000))
+        known_ms = origin_s * 1000
         yield origin_s

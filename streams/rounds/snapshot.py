@@ -4,13 +4,11 @@ names        the routers and ports, by number
 columns      what is known of each, the import under way, and the schedule
 samples/N    the samples that were new at save N; together they hold the recent ones
 page/N       one page of the history
-graph/N      the reports of the routers whose names hash to N
+links/N      what was new in the link table at save N
 """
 
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
-from zlib import crc32
 
 import msgspec
 import numpy as np
@@ -22,13 +20,12 @@ from streams.series.interfaces import tier
 from streams.series.lane import Lane
 from streams.series.roster import PORT, ROUTER, Slots
 from streams.series.samples import Samples
-from topology.reports import Reports
+from topology.journal import Journal
 
 Block = bytes | memoryview
 Changes = dict[str, Block | None]
 """None removes a block."""
 
-GRAPH_BLOCKS = 64
 MAX_SAMPLE_BLOCKS = 400
 
 
@@ -37,13 +34,9 @@ class Names(msgspec.Struct):
     ports: list[tuple[str, str] | None]
 
 
-def graph_block(router: str) -> str:
-    return f"graph/{crc32(router.encode()) % GRAPH_BLOCKS}"
-
-
 class Snapshot:
     def __init__(self, mesh: Mesh) -> None:
-        self.mesh = mesh
+        self.mesh, self.journal = mesh, Journal(mesh.links)
         self.lanes = {"samples": mesh.traffic.recent, "imported": mesh.traffic.imported}
         self.saved: dict[str, list[int]] = {name: [] for name in self.lanes}
         """For each lane, how many samples each of its blocks holds."""
@@ -94,25 +87,18 @@ class Snapshot:
         return changes
 
     def graph_changes(self) -> Changes:
-        graph = self.mesh.graph
-        changed = set(map(graph_block, graph.unsaved))
-        graph.unsaved = set()
-        blocks: dict[str, dict[str, Reports]] = defaultdict(dict)
-        for router, reports in graph.reports.items() if changed else ():
-            blocks[graph_block(router)][router] = reports
-        return {name: msgspec.msgpack.encode(blocks[name]) if name in blocks else None for name in changed}
+        return {**self.journal.changes()}
 
     def restore(self, blocks: Mapping[str, Block]) -> None:
         """Fill a new mesh from all the blocks that were saved."""
         traffic = self.mesh.traffic
+        self.journal.restore(blocks)
         if "columns" in blocks:
             self.restore_roster(msgspec.msgpack.decode(blocks["names"], type=Names), bytes(blocks["columns"]))
         for name, block in blocks.items():
             kind, _, number = name.partition("/")
             if kind == "page":
                 traffic.history.pages[int(number)] = np.frombuffer(block, CELL).reshape(PAGE_WINDOWS, -1)
-            elif kind == "graph":
-                self.mesh.graph.restore(msgspec.msgpack.decode(block, type=dict[str, Reports]))
             elif kind in self.lanes:
                 columns = load(bytes(block))
                 self.lanes[kind].pending.append(

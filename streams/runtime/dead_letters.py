@@ -29,7 +29,7 @@ def send_dead_letters(
 
 
 def refuse_batch(batch: Batch, code: str, reason: str) -> Iterator[Refusal]:
-    for position in [*batch.readings.position.tolist(), *(position for position, _ in batch.updates)]:
+    for position in [*batch.readings.position.tolist(), *batch.topology.position.tolist()]:
         yield Refusal(position, code, reason, batch.mesh)
 
 

@@ -14,7 +14,7 @@ from streams.runtime.dead_letters import flush_what_fits, refuse_batch, send_dea
 from streams.runtime.delivery import Delivery, Fetch
 from streams.runtime.kafka.outbox import Outbox, TooLarge
 from streams.runtime.status import WorkerStatus
-from streams.runtime.wire import Source, halves, pack, unpack
+from streams.runtime.wire import Source, halve_batch, pack, unpack
 
 log = logging.getLogger(__name__)
 KINDS = {topic: kind for kind, topic in TOPICS.items()}
@@ -49,19 +49,11 @@ class Ingest:
         send_dead_letters(self.public, self.status, source, refusals)
         for intake, batches in decode(fetch.values, fetch.offsets, kind, time.time_ns() // 1_000_000):
             for batch in batches:
-                self.status.records += len(batch.readings) + len(batch.updates)
+                self.status.records += len(batch.readings) + len(batch.topology)
                 for value in pack(batch, source, behind=bool(fetch.lag)):
                     self.internal.add("batches", batch.mesh.encode(), value, split=halve_batch)
             self.status.repairs += intake.repairs
             send_dead_letters(self.public, self.status, source, intake.refusals)
-
-
-def halve_batch(value: bytes) -> list[bytes]:
-    batch, source, behind = unpack(value)
-    if max(len(batch.readings), len(batch.updates)) <= 1:
-        return [value]
-    first, second = halves(batch)
-    return [*pack(first, source, True), *pack(second, source, behind)]
 
 
 def decode(

@@ -4,8 +4,6 @@ import asyncio
 import time
 from collections.abc import Iterable, Sequence
 
-import msgspec
-
 from schemas.limits import MAX_MESHES
 from streams.batch import Batch, Refusal
 from streams.errors import MeshcastError
@@ -22,15 +20,13 @@ from streams.runtime.status import WorkerStatus
 from streams.runtime.store import keep_only
 from streams.runtime.wire import Source, unpack
 from streams.settings import Settings
-from topology.netjson import router_graph
 
 SAVE_EVERY_S = 10.0
 PROBE_EVERY_S = 10.0
 REST_AFTER_FAILURE_MS = 10_000
-# However large a mesh, saving it or redrawing its graph takes no more than about this share of the time.
+# However large a mesh, saving it takes no more than about this share of the time.
 TIME_SHARE = 0.1
 BACKLOG_REPORT_MS = 3_000
-GRAPH_EVERY_MS = 1_000
 IDLE_STEP_MS = 150
 IDLE_STEPS_PER_CYCLE = 10
 
@@ -170,8 +166,8 @@ class Owner:
                     owned.unsaved = True
                     self.queue_windows(owned, step, revision)
                     steps.append((owned, step))
-                if now >= owned.graph_due_at_ms or step.forgotten:
-                    self.queue_graph(owned)
+                owned.unsaved |= mesh.is_empty
+                self.queue_graph(owned, at_once=bool(step.forgotten))
                 self.status.repairs += mesh.take_repairs()
                 owned.paused_until_ms = 0
         return steps
@@ -188,16 +184,11 @@ class Owner:
                 )
                 start = end
 
-    def queue_graph(self, owned: OwnedMesh) -> None:
-        began, mesh = now_ms(), owned.mesh
-        with self.status.isolate(mesh.name, "publish its topology"):
-            mesh.graph.links()
-            for router in mesh.graph.unpublished:
-                graph = router_graph(mesh.name, mesh.graph, router)
-                value = None if graph is None else msgspec.json.encode(graph)
-                self.outbox.add("topology", f"{mesh.name}/{router}".encode(), value)
-            mesh.graph.unpublished = set()
-        owned.graph_due_at_ms = began + max(GRAPH_EVERY_MS, round((now_ms() - began) / TIME_SHARE))
+    def queue_graph(self, owned: OwnedMesh, at_once: bool = True) -> None:
+        with self.status.isolate(owned.mesh.name, "publish its topology"):
+            max_bytes = self.outbox.limit("topology")
+            for key, value in owned.feed.messages(now_ms(), max_bytes, at_once):
+                self.outbox.add("topology", key, value)
 
     async def save(self, partition: Partition, fetch: Fetch, delivery: Delivery) -> None:
         began = time.monotonic()

@@ -12,9 +12,11 @@ from streams.rounds.ledger import Ledger
 from streams.rounds.mesh import Mesh
 from streams.rounds.snapshot import Block, Changes, Snapshot
 from streams.runtime.internals import AcknowledgedTable
+from streams.runtime.kafka.outbox import MAX_VALUE_BYTES
 from streams.runtime.status import WorkerStatus
 from streams.runtime.store import Store
 from streams.settings import Settings
+from topology.netjson import TopologyFeed
 
 # Revisions are reserved in the table before use, so that none repeats after a crash.
 REVISIONS_PER_LEASE = 1_000
@@ -32,9 +34,11 @@ class OwnedMesh:
     """Zero while it has input that no step has seen."""
     paused_until_ms: int = 0
     """A mesh whose step has failed rests for a while."""
-    graph_due_at_ms: int = 0
     backlogs: dict[int, int] = field(default_factory=dict)
     """For each input partition that had more waiting, until when to believe it."""
+
+    def __post_init__(self) -> None:
+        self.feed = TopologyFeed(self.mesh.name, self.mesh.links)
 
 
 class Partition:
@@ -69,6 +73,7 @@ class Partition:
             self.unreadable.add(mesh)
             with status.isolate(mesh, "be restored, so its records are refused", math.inf):
                 self.owned(mesh).snapshot.restore(parts)
+                self.owned(mesh).feed.resume(MAX_VALUE_BYTES)
                 self.owned(mesh).ledger.restore(parts)
                 self.unreadable.remove(mesh)
         for mesh in self.unreadable:

@@ -8,12 +8,14 @@ import msgspec
 import numpy as np
 
 from schemas.columns import compact
-from schemas.inputs import RECORDS, Kind, Traffic
+from schemas.inputs import Kind
 from streams.batch import Batch, Readings
 from streams.errors import MeshcastError
 from streams.runtime.kafka.outbox import MAX_VALUE_BYTES
+from topology.records import Topology
 
-FORMAT = 1
+FORMAT = 2
+"""A worker reads every earlier format, and stops at a later one."""
 DTYPES = {name: array.dtype.newbyteorder("<") for name, array in Readings.empty().arrays().items()}
 ROWS_PER_MESSAGE = 16_000
 
@@ -34,32 +36,25 @@ class Envelope(msgspec.Struct):
     node_ids: list[str]
     interfaces: list[str]
     columns: dict[str, memoryview]
-    updates: list[tuple[int, Kind, dict[str, Any]]]
     peers: list[str] = []
+    topology: bytes = b""
+    updates: list[tuple[int, Kind, dict[str, Any]]] = []
+    """Format 1 had these in place of `topology`. A worker of that time needs the field to read `format`."""
 
 
 def pack(batch: Batch, source: Source, behind: bool) -> Iterator[bytes]:
+    """Halve the batch until each part fits a message."""
+    batch = replace(batch, topology=batch.topology.with_short_routes())
     if len(batch.readings) <= ROWS_PER_MESSAGE:
         columns = {
             name: compact(a).astype(DTYPES[name], copy=False).data
             for name, a in batch.readings.arrays().items()
         }
-        updates: list[tuple[int, Kind, dict[str, Any]]] = [
-            (at, one.kind, one.model_dump(by_alias=True, exclude_none=True)) for at, one in batch.updates
-        ]
-        envelope = Envelope(
-            FORMAT,
-            source,
-            behind,
-            batch.mesh,
-            batch.node_ids,
-            batch.interfaces,
-            columns,
-            updates,
-            batch.peers,
+        ports, topology = (batch.node_ids, batch.interfaces), batch.topology.to_bytes()
+        value = msgspec.msgpack.encode(
+            Envelope(FORMAT, source, behind, batch.mesh, *ports, columns, batch.peers, topology)
         )
-        value = msgspec.msgpack.encode(envelope)
-        if len(value) <= MAX_VALUE_BYTES or max(len(batch.readings), len(updates)) <= 1:
+        if len(value) <= MAX_VALUE_BYTES:
             yield value
             return
     first, second = halves(batch)
@@ -67,11 +62,19 @@ def pack(batch: Batch, source: Source, behind: bool) -> Iterator[bytes]:
     yield from pack(second, source, behind)
 
 
+def halve_batch(value: bytes) -> list[bytes]:
+    """For a topic that takes less than most. One reading, or a record with one neighbour, stays whole."""
+    batch, source, behind = unpack(value)
+    if max(len(batch.readings), len(batch.topology), len(batch.topology.entries("neighbors")[0])) <= 1:
+        return [value]
+    first, second = halves(batch)
+    return [*pack(first, source, behind=True), *pack(second, source, behind)]
+
+
 def halves(batch: Batch) -> Iterator[Batch]:
-    rows, updates = len(batch.readings) // 2, len(batch.updates) // 2
-    for readings, some in (
-        (batch.readings[:rows], batch.updates[:updates]),
-        (batch.readings[rows:], batch.updates[updates:]),
+    rows = len(batch.readings) // 2
+    for readings, some in zip(
+        (batch.readings[:rows], batch.readings[rows:]), batch.topology.halves(), strict=True
     ):
         used = np.zeros(len(batch.node_ids), bool)
         used[readings.port] = True
@@ -95,16 +98,16 @@ def unpack(value: bytes) -> tuple[Batch, Source, bool]:
         envelope = msgspec.msgpack.decode(value, type=Envelope)
     except msgspec.MsgspecError as error:
         raise ValueError(str(error)) from None
-    if envelope.format != FORMAT:
+    if envelope.format > FORMAT:
         raise MeshcastError(
             f"Another worker writes batches in format {envelope.format}: upgrade this one too."
         )
     columns = {name: np.frombuffer(column, DTYPES[name]) for name, column in envelope.columns.items()}
     readings = Readings.of(len(columns["port"]), **columns)
-    records = ((at, RECORDS[kind].model_validate(fields)) for at, kind, fields in envelope.updates)
-    updates = [(at, record) for at, record in records if not isinstance(record, Traffic)]
-    return (
-        Batch(envelope.mesh, envelope.node_ids, envelope.interfaces, readings, updates, peers=envelope.peers),
-        envelope.source,
-        envelope.behind,
-    )
+    topology = Topology.from_bytes(envelope.topology)
+    if envelope.updates:
+        topology = Topology.from_records(
+            [fields | {"position": at, "kind": kind} for at, kind, fields in envelope.updates]
+        )
+    batch = Batch(envelope.mesh, envelope.node_ids, envelope.interfaces, readings, topology, envelope.peers)
+    return batch, envelope.source, envelope.behind

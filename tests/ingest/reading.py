@@ -6,6 +6,7 @@ from streams.ingest.inputs import read_inputs
 from streams.ingest.options import Options
 from streams.ingest.polling.encode import topology_messages, traffic_slices
 from streams.rounds.replay import load
+from tests.support.graphs import links_of
 
 T0 = 1_717_200_000
 """2024-06-01T00:00:00Z, the start of a window."""
@@ -34,7 +35,7 @@ class Result:
 
     @property
     def links(self):
-        return self.meshes["default"].graph.links()
+        return links_of(self.meshes["default"].links)
 
     @property
     def text(self):

@@ -3,6 +3,7 @@ import pytest
 from streams.errors import MeshcastError
 from tests.ingest import examples as ex
 from tests.ingest.reading import T0
+from tests.support.graphs import links_of
 
 
 def test_inventory_values_win_over_a_collector_s_whatever_its_time_or_medium(read):
@@ -35,7 +36,7 @@ def test_an_alias_renames_a_router_in_every_input(read):
 def test_the_mesh_option_covers_inputs_and_inventory(read):
     result = read(*ex.TRAFFIC["influx"], inventory="source,target\nroof,mast\n", mesh="north")
     assert {record["mesh"] for record in result.records} == {"north"}
-    assert result.meshes["north"].graph.links().keys() == {("mast", "roof")}
+    assert links_of(result.meshes["north"].links).keys() == {("mast", "roof")}
 
 
 @pytest.mark.parametrize(

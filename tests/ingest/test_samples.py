@@ -60,7 +60,7 @@ def test_the_one_router_receives_its_known_rate(pattern, rx_bps):
 )
 def test_each_map_has_one_finite_link_a_pair_and_no_phantom_router(pattern, routers, links):
     result = sample(pattern)
-    assert (len(result.meshes["default"].graph.peers), len(result.links)) == (routers, links)
+    assert (len(result.meshes["default"].links.snapshot().routers), len(result.links)) == (routers, links)
     assert all(0 < link.capacity_bps < math.inf for link in result.links.values())
 
 

@@ -14,6 +14,7 @@ from streams.runtime.status import WorkerStatus
 from streams.runtime.wire import unpack
 from streams.settings import Settings
 from tests.released import stored, truth
+from tests.support.graphs import next_hops_of
 from topology.netjson import whole_graph
 
 SAVED_AT_MS = stored.WORKER["saved_at_s"] * 1000
@@ -48,7 +49,7 @@ def configured(graph):
 
 
 def next_hops(mesh):
-    return {name: hop for name in truth.ROUTERS if (hop := mesh.graph.of(name).next_hops.get("default"))}
+    return {name: hop for name, hop in next_hops_of(mesh.links).items() if isinstance(hop, str)}
 
 
 def test_state_has_every_window():
@@ -59,7 +60,7 @@ def test_state_has_every_window():
 
 def test_state_has_the_graph_and_its_routes():
     mesh = restored().mesh
-    graph = whole_graph(mesh.name, mesh.graph)
+    graph = whole_graph(mesh.name, mesh.links)
     assert configured(graph) == truth.CAPACITIES
     assert [node["label"] for node in graph["nodes"]] == [name.title() for name in truth.ROUTERS]
     assert next_hops(mesh) == truth.NEXT_HOPS

@@ -14,6 +14,7 @@ from streams.ingest.traffic import Row, tabulate
 from streams.rounds.mesh import Mesh
 from streams.runtime.wire import Source, pack, unpack
 from tests.series.driver import NOW_MS, T0
+from tests.support.graphs import links_of
 
 GOOD = {"node_id": "a", "timestamp": T0, "rx_bytes": 1, "tx_bytes": 2}
 
@@ -129,8 +130,8 @@ def test_a_bad_neighbour_costs_only_itself():
         "neighbors": ["b", {"node_id": "c", "quality": 7}, {}],
         "routes": 3,
     }
-    ((_, update),) = take(route, kind="route").taken[0].updates
-    assert [(one.node_id, one.quality) for one in update.neighbors] == [("b", None), ("c", None)]
+    (record,) = take(route, kind="route").taken[0].topology.records()
+    assert record["neighbors"] == [{"node_id": "b", "quality": None}, {"node_id": "c", "quality": None}]
 
 
 def test_meshes_are_kept_apart():
@@ -197,7 +198,7 @@ VALID = {**GOOD, "source": "a", "target": "b", "neighbors": ["b"]}
 def test_fuzzed_records_are_each_used_or_refused(kind, changes, noise):
     spliced = json.dumps(VALID).encode().replace(b'"a"', noise, 1)
     intake = take(*({**VALID, **change} for change in changes), spliced, kind=kind)
-    used = {at for batch in intake.taken for at, _ in batch.updates} | set(intake.kept)
+    used = {at for batch in intake.taken for at in batch.topology.position} | set(intake.kept)
     rest = {refusal.position for refusal in intake.refusals} | {at for at, _ in intake.foreign}
     assert used | rest == set(range(len(changes) + 1))
     for batch in intake.taken:
@@ -205,4 +206,4 @@ def test_fuzzed_records_are_each_used_or_refused(kind, changes, noise):
         for value in pack(batch, Source("topic", 0), behind=False):
             mesh.add(unpack(value)[0], NOW_MS, 0)
         assert np.isfinite(mesh.traffic.whole().total_bps).all()
-        assert all(0 < link.capacity_bps < np.inf for link in mesh.graph.links().values())
+        assert all(0 < link.capacity_bps < np.inf for link in links_of(mesh.links).values())

@@ -6,6 +6,7 @@ from models.naive import LastValue
 from streams.rounds.forecast import forecast
 from streams.rounds.replay import replay
 from tests.series.driver import T0, Live, batches, rate, steady
+from tests.support.graphs import links_of
 
 DAY_S = 86_400
 
@@ -36,7 +37,7 @@ def test_a_router_silent_for_the_whole_history_is_forgotten_with_its_links(live)
     for day in range(15):
         assert live.forgotten == []
         live.feed(polls(9300 + day * DAY_S, 9000 + (day + 1) * DAY_S, "ab"))
-    assert (live.forgotten, list(live.mesh.graph.links())) == (["c"], [("a", "b")])
+    assert (live.forgotten, list(links_of(live.mesh.links))) == (["c"], [("a", "b")])
 
 
 def test_memory_and_saved_state_level_off_over_sixty_days_of_churn():
@@ -51,7 +52,7 @@ def test_memory_and_saved_state_level_off_over_sixty_days_of_churn():
         live.save()
         traffic = live.mesh.traffic
         held = sum(page.nbytes for page in traffic.history.pages.values()), len(traffic.recent)
-        sizes.append([sum(map(len, live.blocks.values())), *held, len(live.mesh.graph.peers)])
+        sizes.append([sum(map(len, live.blocks.values())), *held, len(live.mesh.links.names)])
     assert len(live.forgotten) > 40
     assert (np.max(sizes[45:], axis=0) <= 1.02 * np.max(sizes[30:45], axis=0)).all()
 

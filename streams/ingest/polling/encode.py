@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from schemas.columns import Ints, run_starts
-from schemas.inputs import DEFAULT_MESH, TOPICS, Channel
+from schemas.inputs import DEFAULT_MESH, TOPICS
 from streams.batch import Batch, Mode, Readings
 
 MESSAGE_BYTES = 500_000
@@ -29,10 +29,9 @@ class Message(NamedTuple):
 
 def topology_messages(batch: Batch) -> Iterator[Message]:
     groups: dict[tuple[str, str], list[bytes]] = defaultdict(list)
-    for _, update in sorted(batch.updates, key=lambda entry: entry[1].time_ms):
-        record = {"kind": update.kind, **update.model_dump(by_alias=True, exclude_none=True)}
-        router = update.source if isinstance(update, Channel) else update.node_id
-        groups[TOPICS[update.kind], router].append(orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE))
+    for fields in batch.topology.by_time.records():
+        line = orjson.dumps({"mesh": batch.mesh, **fields}, option=orjson.OPT_APPEND_NEWLINE)
+        groups[TOPICS[fields["kind"]], fields.get("node_id") or fields["source"]].append(line)
     for (topic, router), lines in groups.items():
         offsets = np.cumsum([0, *map(len, lines)])
         for first, end in cuts(offsets, np.zeros(len(lines), np.int64)):

@@ -26,7 +26,7 @@ class Sink:
         self, batches: Sequence[Batch], advance: Callable[[float], None] = lambda share: None
     ) -> None:
         """Return once all is stored. Topology goes first, so that the first forecast has its graph."""
-        total, done = sum(len(batch.readings) + len(batch.updates) for batch in batches), 0
+        total, done = sum(len(batch.readings) + len(batch.topology) for batch in batches), 0
         topology = [message for batch in batches for message in topology_messages(batch)]
         for messages in chain([topology], *map(traffic_slices, batches)):
             if messages:
