@@ -101,10 +101,11 @@ class Accuracy:
     def changes(self) -> Changes:
         name, unsaved, self.unsaved = self.horizon.name, self.unsaved, set()
         scores = {"series": self.series, "tallies": self.tallies, "until": np.array([self.scored_until])}
-        return {name: save({key: np.ascontiguousarray(each) for key, each in scores.items()})} | {
-            f"{name}/{origin}": save(self.pending[origin]._asdict()) if origin in self.pending else None
-            for origin in unsaved
-        }
+        changes: Changes = {name: save({key: np.ascontiguousarray(each) for key, each in scores.items()})}
+        for origin in unsaved:
+            pending = self.pending.get(origin)
+            changes[f"{name}/{origin}"] = save(pending._asdict()) if pending else None
+        return changes
 
     def restore(self, blocks: Mapping[str, Block]) -> None:
         for name, block in blocks.items():

@@ -26,7 +26,7 @@ from streams.rounds.silence import Silence
 from streams.rounds.unusual import RAISE_WINDOWS, Expectations
 from topology.routing import find_links
 
-RAISE_CHANCE, CLEAR_CHANCE = 0.35, 0.2
+RAISE_CHANCE, CLEAR_CHANCE = 0.27, 0.2
 # A full link throttles its traffic, so what is measured on it, and a forecast of that, may never pass 100%.
 RAISE_LOAD, CLEAR_LOAD = 0.9, 0.8
 CALM_ROUNDS = 2
@@ -137,7 +137,7 @@ class Alerts(msgspec.Struct):
         def reason(key: Key) -> ClearedBecause:
             if key[0] in silent:
                 return "behind_another"
-            return "forgotten" if key[0] and key[0] not in round.routers.node_id else "reporting"
+            return "forgotten" if key[0] and not status_of(round, key[0]) else "reporting"
 
         lasting = {
             key: each for key, each in alerts.items() if key in raised or (is_new and key in self.suspects)
@@ -151,8 +151,8 @@ class Alerts(msgspec.Struct):
         alerts = {(round.routers.node_id[row], ""): unusual(round, row, expected, last_bps) for row in rows}
 
         def reason(key: Key) -> ClearedBecause:
-            status = round.routers.status[round.routers.node_id == key[0]]
-            return "forgotten" if not len(status) else "offline" if status[0] == "offline" else "usual"
+            status = status_of(round, key[0])
+            return "forgotten" if not status else "offline" if status == "offline" else "usual"
 
         self.change("unusual", alerts, reason)
 
@@ -209,6 +209,11 @@ class Alerts(msgspec.Struct):
     def send(self, topic: str, key: tuple[str, ...], state: str, **fields: object) -> None:
         header = {"schema": SCHEMA, "mesh": self.mesh, "origin": iso(self.origin_s), "state": state}
         self.unsent.append(Unsent(topic, "/".join([self.mesh, *filter(None, key)]), header | fields))
+
+
+def status_of(round: Round, name: str) -> str | None:
+    row = int(round.routers.node_id.searchsorted(name))
+    return str(round.routers.status[row]) if name in round.routers.node_id[row : row + 1] else None
 
 
 def rows_of(round: Round, pairs: list[Key]) -> list[int]:

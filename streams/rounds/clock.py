@@ -208,7 +208,8 @@ class RoundClock:
             return self.sent_at_ms + self.grace_ms
         if self.state is State.REROUTED:
             # The pause doubles with each repeat, so that flapping routes cost a few rounds in a window.
-            pause_ms = max(MOMENT_MS << self.repeats, AMEND_MS_PER_ROUTER * len(survey.usual))
+            pause_ms = min(MOMENT_MS << self.repeats, self.grace_ms)
+            pause_ms = max(pause_ms, AMEND_MS_PER_ROUTER * len(survey.usual))
             return max(self.entered_at_ms + MOMENT_MS, self.sent_at_ms + pause_ms)
         delay_ms = self.punctuality.habits.delay_ms[self.awaited]
         # In a small mesh one router is a large part, and is waited for however late it usually is.

@@ -77,7 +77,8 @@ def trial_round(mesh: Mesh, origin_s: int, candidate: Forecaster, current: Forec
     last_bps = last_bps[0, :, 0]
 
     def strayed_bps(each: Round) -> Floats:
-        return np.abs(each.routers.quantiles[:, 0, P50, 0] - last_bps, dtype=np.float64)
+        strayed: Floats = np.abs(each.routers.quantiles[:, 0, P50, 0] - last_bps, dtype=np.float64)
+        return strayed
 
     strayed = strayed_bps(result)
     voters = np.count_nonzero(np.fmax(strayed, last_bps) > NEGLIGIBLE_BPS)

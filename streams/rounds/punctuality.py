@@ -125,7 +125,7 @@ class Punctuality:
         """The routers whose samples come too late for every round."""
         is_out = roster.routers["newest_ms"] < origin * self.window_ms
         is_slow = self.errors_ms(roster, survey, now_ms) < -self.tolerance_ms
-        is_behind: Mask = self.habits.always_late | (is_out & is_slow)
+        is_behind: Mask = self.habits.always_late | (is_out & (is_slow | self.habits.wrong_clock))
         return is_behind
 
     def errors_ms(self, roster: Roster, survey: Survey, now_ms: int) -> Ints:

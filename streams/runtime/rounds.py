@@ -12,6 +12,7 @@ import time
 from collections.abc import Iterable
 from dataclasses import replace
 from heapq import nsmallest
+from itertools import count
 from typing import Any
 
 from models.context import DAY, HOUR, Horizon
@@ -78,19 +79,21 @@ class Rounds:
         return round_to_publish(owned.mesh, origin_s, horizon, own, owned.ledger.verdict), own
 
     async def send_records(self, round: Round, revision: int) -> None:
-        def queue(rows: slice) -> bool:
+        def queue(first: int) -> bool:
+            rows = slice(first, first + RECORDS_PER_FLUSH)
             for record in round.router_records(revision, rows):
                 self.add(ROUTER_TOPICS[round.horizon], f"{round.mesh}/{record['node_id']}", record)
             for record in round.link_records(revision, rows):
                 self.add(
                     LINK_TOPICS[round.horizon], f"{round.mesh}/{record['source']}/{record['target']}", record
                 )
-            return rows.stop < max(len(round.routers), len(round.links))
+            return first + RECORDS_PER_FLUSH < max(len(round.routers), len(round.links))
 
-        first, has_more = 0, True
-        while has_more:
-            has_more = await asyncio.to_thread(queue, slice(first, first := first + RECORDS_PER_FLUSH))
+        for first in count(step=RECORDS_PER_FLUSH):
+            has_more = await asyncio.to_thread(queue, first)
             await self.outbox.flush()
+            if not has_more:
+                return
 
     def add(self, topics: Iterable[str], key: str, record: dict[str, Any]) -> None:
         value = encode(record)

@@ -9,6 +9,7 @@ from meshcast.cli.main import main
 from models.context import HOUR
 from schemas.times import to_ms
 from streams.rounds.accuracy import summary
+from streams.rounds.ledger import Ledger
 from streams.runtime.partition import Partition
 from streams.runtime.status import WorkerStatus
 from streams.runtime.wire import unpack
@@ -72,6 +73,19 @@ def test_state_has_the_alerts_and_the_accuracy():
     assert summary(ledger.accuracy[HOUR].tallies.sum(axis=1)) == pytest.approx(
         stored.WORKER["meshes"][0]["accuracy"]
     )
+
+
+def test_migrated_ledger_is_saved_whole_and_leaves_no_old_block():
+    old, ledger = stored.blocks(), restored().ledger
+    ledger.unsaved = True
+    blocks = {name: block for name, block in (old | ledger.changes()).items() if block is not None}
+    assert not [name for name in blocks if name.startswith("ledger/") and name in old]
+    again = Ledger()
+    again.restore(blocks)
+    assert (set(again.alerts.by_router), again.verdict) == (truth.ALERTED, ledger.verdict)
+    last_values = again.accuracy[HOUR].pending[truth.time_s(truth.SAVED) // truth.WINDOW_S].baseline[0]
+    expected = [truth.router_bps(name, truth.SAVED - 1)[0] for name in truth.ROUTERS]
+    assert sorted(last_values) == pytest.approx(sorted(expected), rel=1e-6)
 
 
 def test_counters_go_on_from_the_state_into_the_waiting_batches():
