@@ -3,8 +3,8 @@ import pytest
 
 from models.errors import ModelError
 from models.naive import LastValue
-from streams.rounds.forecast import forecast
 from streams.rounds.replay import replay
+from streams.rounds.round import forecast_round
 from tests.series.driver import T0, Live, batches, rate, steady
 from tests.support.graphs import links_of
 
@@ -19,9 +19,8 @@ def polls(start_s, stop_s, node_ids="abc", **options):
 
 
 def statuses(live):
-    context = live.mesh.context(T0 + live.origins[-1] * 300)
-    result = forecast(live.mesh, context, LastValue())
-    return dict(zip(result.node_ids, result.statuses, strict=True))
+    routers = forecast_round(live.mesh, T0 + live.origins[-1] * 300, LastValue()).routers
+    return dict(zip(routers.node_id, routers.status, strict=True))
 
 
 @pytest.fixture
@@ -75,4 +74,4 @@ def test_numbers_that_are_not_finite_never_leave_the_core(live):
             return LastValue().forecast(context) + np.inf
 
     with pytest.raises(ModelError, match="not finite"):
-        forecast(live.mesh, live.mesh.context(T0 + 9000), Broken())
+        forecast_round(live.mesh, T0 + 9000, Broken())
