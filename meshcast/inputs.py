@@ -10,9 +10,9 @@ from typing import Any, Literal, Protocol, Self, TypedDict
 
 from streams.batch import Refusal
 from streams.errors import MeshcastError, MeshcastWarning
-from streams.ingest.collectors.links import UNKNOWN_NEIGHBOR
 from streams.ingest.inputs import Inputs, read_inputs
 from streams.ingest.options import FORMATS, Options
+from streams.ingest.sightings import UNKNOWN_NEIGHBOR
 from streams.rounds.mesh import Mesh
 from streams.rounds.replay import load, replay
 from streams.series.windows import Windows

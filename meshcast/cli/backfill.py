@@ -1,7 +1,9 @@
 """meshcast backfill"""
 
 import argparse
+import re
 import time
+from pathlib import Path
 
 from meshcast.cli.collect import seconds
 from meshcast.cli.inputs import add_source_arguments, options_of
@@ -9,15 +11,24 @@ from meshcast.cli.progress import progress, warn
 from meshcast.cli.publish import add_stdout_argument
 from streams.errors import MeshcastError
 
+HEADER = re.compile(r"([A-Za-z0-9_-]+): *([ -~]+)")
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("url", metavar="URL", help="the Prometheus server, such as http://localhost:9090")
+    parser.add_argument("url", metavar="URL", help="Prometheus or InfluxDB, such as http://localhost:9090")
+    parser.add_argument("--database", metavar="NAME", help="InfluxDB's, or NAME/POLICY; none for Prometheus")
     parser.add_argument("--days", type=float, default=14, metavar="D", help="how far back (default: 14)")
     parser.add_argument("--start", metavar="T", help="in place of --days")
     parser.add_argument("--end", metavar="T", help="default: now")
-    parser.add_argument("--step", type=int, default=60, metavar="S", help="between readings (default: 60)")
-    parser.add_argument("--match", default="", metavar="LABELS", help='which series, such as job="mesh"')
-    parser.add_argument("--label", default="instance", help="the one that names a router (default: instance)")
+    parser.add_argument(
+        "--step", type=int, default=60, metavar="S", help="of Prometheus's readings (default: 60)"
+    )
+    which = """which series: job="mesh" for Prometheus, or site = 'north' for InfluxDB"""
+    parser.add_argument("--match", default="", metavar="LABELS", help=which)
+    parser.add_argument("--label", default="instance", help="Prometheus's for a router (default: instance)")
+    header = "such as 'X-Scope-OrgID: tenant'; repeatable; @FILE reads them from a file, one a line"
+    parser.add_argument("--header", action="append", default=[], metavar="'NAME: VALUE'", help=header)
+    parser.add_argument("--tenant", metavar="ID", help="short for --header 'X-Scope-OrgID: ID'")
     parser.add_argument("--timeout", type=seconds, default=120, metavar="S", help="per query (default: 120)")
     add_stdout_argument(parser)
     add_source_arguments(parser, formats=False)
@@ -39,35 +50,58 @@ def span_s(args: argparse.Namespace) -> tuple[int, int]:
     return int(end_s) - int(end_s - start_s) // args.step * args.step, int(end_s)
 
 
+def headers_of(args: argparse.Namespace) -> dict[str, str]:
+    lines = [f"X-Scope-OrgID: {args.tenant}"] if args.tenant else []
+    for given in args.header:
+        lines += (
+            Path(given[1:]).read_text("utf-8-sig", "replace").splitlines() if given[:1] == "@" else [given]
+        )
+    found = [HEADER.fullmatch(line.strip()) for line in lines if line.strip()]
+    if not all(found):
+        raise MeshcastError("Each --header should look like 'X-Scope-OrgID: tenant'.")
+    return {header[1]: header[2] for header in found if header}
+
+
 def run(args: argparse.Namespace) -> None:
     import asyncio
 
     from meshcast.inputs import concerns
-    from streams.ingest.collectors.prometheus_range import RECEIVED
-    from streams.ingest.polling.backfill import Backfill
+    from streams.ingest.polling.backfill import (
+        Archive,
+        InfluxArchive,
+        PrometheusArchive,
+        QueryApi,
+        read_history,
+    )
     from streams.ingest.polling.fetch import Endpoint, open_session
     from streams.ingest.roster import Roster
     from streams.runtime.kafka.sink import open_sink
     from streams.settings import Settings
 
     span, server, roster = span_s(args), Endpoint(args.url), Roster(options_of(args))
+    headers, database = headers_of(args), args.database or server.url.query.get("db")
+    if server.url.user and "authorization" in map(str.lower, headers):
+        raise MeshcastError("Give the login either in the URL or as a header, not both.")
 
     async def backfill() -> None:
         async with (
             open_sink(Settings.from_environment(), args.stdout) as sink,
             open_session(args.timeout) as session,
         ):
-            history = Backfill(session, server, roster, args.step, args.match, args.label)
+            api = QueryApi(session, server, headers)
+            archive: Archive = (
+                InfluxArchive(api, args.match, database)
+                if database
+                else PrometheusArchive(api, args.match, args.label)
+            )
             with progress("Importing") as advance:
-                async for inputs, share in history.spans(*span):
+                async for inputs, share in read_history(archive, server.name, roster, *span, args.step):
                     for message in concerns(inputs):
                         warn(message)
                     await sink.send(inputs.batches)
                     advance(share)
         if not sink.sent["traffic"]:
-            raise MeshcastError(
-                f"{server.name} has no usable {RECEIVED} then: check the span, --match and --label."
-            )
+            raise MeshcastError(f"{server.name} {archive.lacks}.")
         (warn if args.stdout else print)(sink.summary())
 
     asyncio.run(backfill())

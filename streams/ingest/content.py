@@ -1,164 +1,205 @@
-"""Recognises one file or reply by its content, and hands it to the reader for that."""
+"""Recognises one file or reply by its content, and hands it, piece by piece, to the reader for that."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import islice
-from typing import Any
+from itertools import chain, islice
+from typing import Any, BinaryIO
 
 import pyarrow as pa
-from pydantic_core import from_json
 
-from streams.ingest.collectors.harvest import Document, Harvest
-from streams.ingest.collectors.registry import JSON_READERS, TEXT_READERS, json_format
-from streams.ingest.collectors.respondd import inflate
-from streams.ingest.options import FORMATS, Options, Unreadable
+from schemas.text import decode_json
+from streams.ingest.collectors.gluon import inflate
+from streams.ingest.collectors.registry import JSON_FORMATS, TEXT_FORMATS, json_format
+from streams.ingest.names import is_field
+from streams.ingest.options import FORMATS, MAX_ROWS, MAX_TEXT_BYTES, Options, Unreadable
 from streams.ingest.tables.csv_text import find_header, is_table, read_csv
-from streams.ingest.tables.names import is_field
-from streams.ingest.tables.records import add_sheet, read_parquet, tabulate
-from streams.ingest.tables.sheet import Sheet
+from streams.ingest.tables.records import TableReader, add_records, tabulate
+from streams.ingest.tables.sheet import read_parquet
+from streams.ingest.tables.tidy import tidy
+from streams.ingest.telemetry import Document, Telemetry
 
 UNKNOWN = f"it is in none of the known formats, which are {', '.join(FORMATS)}"
+TOO_LONG = f"it has a line or a JSON document of over {MAX_TEXT_BYTES >> 30} GiB: split it"
 JSON_START = re.compile(rb'^[ \t]*(\{\s*["}]|\[\s*[\[{\]])', re.MULTILINE)
-FENCE = re.compile(r"^```.*", re.MULTILINE)
+FENCE = re.compile(rb"^```.*", re.MULTILINE)
 MAX_TITLE_LINES = 10
 HEAD_BYTES = 1 << 16
-CHUNK_RECORDS = 500_000
+PIECE_BYTES = 4 << 20
+PIECE_DOCUMENTS = 20_000
+
+
+class Text:
+    """A file's text in pieces of whole lines: UTF-8 with Unix line ends, each with its first position."""
+
+    def __init__(self, file: BinaryIO, head: bytes, base: int) -> None:
+        self.file, self.head, self.base = file, inflate(head) or head.removeprefix(b"\xef\xbb\xbf"), base
+        self.undecodable: int | None = None
+        """The position of the first line that was not UTF-8, and had its bad bytes replaced."""
+
+    def __iter__(self) -> Iterator[Document]:
+        piece, line, is_fenced = self.head, self.base + 1, self.head.startswith(b"```")
+        while piece:
+            if not piece.endswith(b"\n"):
+                piece += self.file.readline(MAX_TEXT_BYTES)
+            if len(piece) > MAX_TEXT_BYTES or line - self.base > MAX_ROWS:
+                raise Unreadable(
+                    TOO_LONG if len(piece) > MAX_TEXT_BYTES else f"it has over {MAX_ROWS:,} lines: split it"
+                )
+            if b"\r" in piece:
+                piece = piece.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+            try:
+                piece.decode()
+            except UnicodeDecodeError as error:
+                self.undecodable = self.undecodable or line + piece.count(b"\n", 0, error.start)
+                piece = piece.decode(errors="replace").encode()
+            yield line, FENCE.sub(b"", piece) if is_fenced else piece
+            line, piece = line + piece.count(b"\n"), self.file.read(PIECE_BYTES)
+
+    def require_utf8(self) -> None:
+        """A collector may pass on a network's name in any encoding, but a table's names must be whole."""
+        if self.undecodable:
+            known = f"known formats: {', '.join(FORMATS)}"
+            raise Unreadable(
+                f"it is not UTF-8 text: unpack it, or save it as UTF-8 ({known})", self.undecodable
+            )
+
+    def strictly(self, pieces: Iterator[Document]) -> Iterator[Document]:
+        for piece in pieces:
+            self.require_utf8()
+            yield piece
 
 
 class Content:
     """Positions count lines, or an array's or a Parquet file's records, on from `base`."""
 
-    def __init__(self, harvest: Harvest, options: Options, base: int = 0) -> None:
-        self.harvest, self.options, self.base = harvest, options, base
+    def __init__(self, telemetry: Telemetry, options: Options, base: int = 0) -> None:
+        self.telemetry, self.options, self.base = telemetry, options, base
         self.formats: set[str] = set()
         self.counts = "line"
 
-    def read(self, data: bytes) -> None:
-        if self.options.format == "parquet" or (not self.options.format and data.startswith(b"PAR1")):
+    def read(self, file: BinaryIO) -> None:
+        head, chosen = file.read(PIECE_BYTES), self.options.format
+        if chosen == "parquet" or (not chosen and head.startswith(b"PAR1")):
             self.formats, self.counts = {"parquet"}, "row"
-            self.add(read_parquet(pa.py_buffer(data)))
+            source = file if file.seekable() else pa.py_buffer(head + file.read())
+            TableReader(self.telemetry, self.options).read(read_parquet(source, self.base))
             return
-        data = as_text(data)
-        name = self.options.format or recognise(data[:HEAD_BYTES])
-        if name in TEXT_READERS:
+        self.text = Text(file, head, self.base)
+        rest = iter(self.text)
+        line, start = next(rest, (0, b""))
+        if not start.strip():
+            raise Unreadable("it is empty")
+        pieces, name = chain([(line, start)], rest), chosen or recognise(start[:HEAD_BYTES])
+        if name in TEXT_FORMATS:
             self.formats.add(name)
-            TEXT_READERS[name].read(list(enumerate(data.split(b"\n"), self.base + 1)), self.harvest)
+            TEXT_FORMATS[name].read(pieces, self.telemetry)
         elif name == "csv":
-            header = find_header(data)
-            if header is None or not (self.options.format or is_table(header)):
-                raise Unreadable(
-                    "no line has known headings, such as timestamp" if self.options.format else UNKNOWN
-                )
+            self.text.require_utf8()
+            header = find_header(start)
+            if header is None or not (chosen or is_table(header)):
+                raise Unreadable("no line has known headings, such as timestamp" if chosen else UNKNOWN)
             self.formats.add(name)
-            self.add(read_csv(data, header, self.refuse))
+            sheets = read_csv(self.text.strictly(pieces), header, self.telemetry.intake.refuse)
+            TableReader(self.telemetry, self.options).read(sheets)
         else:
-            self.read_json(data)
+            self.read_json(self.decode(start, pieces))
 
-    def refuse(self, line: int, code: str, reason: str) -> None:
-        self.harvest.intake.refuse(self.base + line, code, reason)
-
-    def add(self, sheet: Sheet, by_record: bool = False) -> None:
-        sheet.positions += self.base
-        add_sheet(sheet, self.harvest, self.options, by_record)
-
-    def read_json(self, data: bytes) -> None:
+    def read_json(self, documents: Iterator[Document]) -> None:
         foreign: dict[str, list[Document]] = defaultdict(list)
-        documents, strangers = self.decode(data), []
-        # A chunk at a time, because a decoded record takes several times the memory of its text.
-        while chunk := list(islice(documents, CHUNK_RECORDS)):
+        strangers, name = [], None
+        # A piece at a time, because a decoded record takes several times the memory of its text.
+        while piece := list(islice(documents, PIECE_DOCUMENTS)):
             records = []
-            for line, document in chunk:
-                if name := self.format_of(document):
-                    foreign[name].append((self.base + line, document))
-                elif isinstance(document, dict):
-                    records.append((line, document))
+            for position, document in piece:
+                if name := self.format_of(document, name):
+                    foreign[name].append((position, document))
+                elif type(document) is dict:
+                    records.append((position, document))
                 else:
-                    strangers.append(line)
+                    strangers.append(position)
             if any(is_field(key) for _, record in records for key in record.keys() - {"name"}):
+                self.text.require_utf8()
                 self.formats.add("json")
-                self.add(tabulate(records), by_record=True)
+                add_records(tidy(tabulate(records), self.options), self.telemetry)
             else:
-                strangers += [line for line, _ in records]
-        self.formats |= foreign.keys()
+                strangers += [position for position, _ in records]
+            self.formats |= foreign.keys()
+            # Only a host's values as a whole show whether collectd's are rates.
+            for found in [found for found in foreign if found != "collectd"]:
+                JSON_FORMATS[found].read(foreign.pop(found), self.telemetry)
+            self.telemetry.flush()
         if strangers and not self.formats:
             raise Unreadable(UNKNOWN)
-        for line in strangers:
-            self.refuse(line, "not_a_record", "This is neither a record nor a known collector's output.")
-        for name, found in foreign.items():
-            JSON_READERS[name].read(found, self.harvest)
+        JSON_FORMATS["collectd"].read(foreign["collectd"], self.telemetry)
+        for position in strangers:
+            reason = "This is neither a record nor a known collector's output."
+            self.telemetry.intake.refuse(position, "not_a_record", reason)
 
-    def format_of(self, document: Any) -> str | None:
+    def format_of(self, document: Any, likely: str | None = None) -> str | None:
         if self.options.format:
-            return self.options.format if self.options.format in JSON_READERS else None
-        is_record = (
-            isinstance(document, dict)
+            return self.options.format if self.options.format in JSON_FORMATS else None
+        if (
+            type(document) is dict
             and "timestamp" in document
             and ("node_id" in document or "source" in document)
-        )
-        return None if is_record else json_format(document)
-
-    def decode(self, data: bytes) -> Iterator[tuple[int, Any]]:
-        """Yield each line's value if the text is JSON Lines, else its one value or its array's entries."""
-        start = JSON_START.search(data, 0, HEAD_BYTES)
-        skipped = data.count(b"\n", 0, start.start()) if start else 0
-        try:
-            whole = from_json(data.split(b"\n", skipped)[-1])
-        except ValueError as error:
-            # In an indented document, the first line is no more than its opening.
-            if not start or b"\n" in start[0] or data.rstrip().count(b"\n") <= skipped:
-                place = f", counting from line {skipped + 1}" if skipped else ""
-                raise Unreadable(
-                    f"it is not valid JSON ({error}{place}): mend it, or save it again"
-                ) from None
-            yield from self.decode_lines(data)
-            return
-        if skipped:
-            yield from self.decode_lines(b"\n".join(data.split(b"\n", skipped)[:-1]))
-        if isinstance(whole, list) and (
-            not whole or isinstance(whole[0], list) or json_format(whole) != "collectd"
         ):
+            return None
+        return json_format(document, likely)
+
+    def decode(self, head: bytes, pieces: Iterator[Document]) -> Iterator[Document]:
+        """Yield each line's value if the text is JSON Lines, else its one value or its array's entries."""
+        start = JSON_START.search(head, 0, HEAD_BYTES)
+        title, body = head[: start.start() if start else 0], head[start.start() if start else 0 :].strip()
+        # In an indented document, the first line is no more than its opening.
+        is_lines = start and b"\n" not in start[0] and (b"\n" in body or len(head) >= PIECE_BYTES)
+        if is_lines and any(map(is_json, body.split(b"\n", 3)[:3])):
+            yield from self.decode_lines(pieces)
+            return
+        data = bytearray()
+        for _, piece in pieces:
+            if len(data := data.__iadd__(piece)) > MAX_TEXT_BYTES:
+                raise Unreadable(TOO_LONG)
+        skipped = title.count(b"\n")
+        data[: len(title)] = b"\n" * skipped
+        try:
+            whole = decode_json(bytes(data))
+        except ValueError as error:
+            raise Unreadable(f"it is not valid JSON ({error}): mend it, or save it again") from None
+        yield from self.decode_lines(iter([(self.base + 1, title)]))
+        if type(whole) is list and (not whole or type(whole[0]) is list or json_format(whole) != "collectd"):
             self.counts = "record"
-            yield from enumerate(whole, 1)
+            yield from enumerate(whole, self.base + 1)
         else:
-            yield skipped + 1, whole
+            yield self.base + skipped + 1, whole
 
-    def decode_lines(self, data: bytes) -> Iterator[tuple[int, Any]]:
-        for line, text in enumerate(data.split(b"\n"), 1):
-            try:
-                value = from_json(text)
-            except ValueError as error:
-                if text.strip():
-                    self.refuse(
-                        line, "bad_json", f"The line is not valid JSON: {error}.".replace("line 1 ", "")
-                    )
-                continue
-            if isinstance(value, list) and not self.format_of(value):
-                yield from ((line, entry) for entry in value)
-            else:
-                yield line, value
+    def decode_lines(self, pieces: Iterator[Document]) -> Iterator[Document]:
+        for first, piece in pieces:
+            for position, line in enumerate(piece.split(b"\n"), first):
+                try:
+                    value = decode_json(line)
+                except ValueError as error:
+                    if line.strip():
+                        reason = f"The line is not valid JSON: {error}.".replace("line 1 ", "")
+                        self.telemetry.intake.refuse(position, "bad_json", reason)
+                    continue
+                if type(value) is list and not self.format_of(value):
+                    yield from ((position, entry) for entry in value)
+                else:
+                    yield position, value
 
 
-def as_text(data: bytes) -> bytes:
-    """UTF-8 with Unix line ends, and without a byte-order mark or the fence of a pasted code block."""
-    data = inflate(data) or data
+def is_json(line: bytes) -> bool:
+    """A long line is taken on trust, which spares decoding a whole map twice."""
     try:
-        text = data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise Unreadable(
-            f"it is not UTF-8 text: unpack it, or save it as UTF-8 (known formats: {', '.join(FORMATS)})",
-            line,
-        ) from None
-    if not text or text.isspace():
-        raise Unreadable("it is empty")
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
-    return (FENCE.sub("", text) if text.startswith("```") else text).encode()
+        return line.rstrip().endswith((b"}", b"]")) and (len(line) > HEAD_BYTES or bool([decode_json(line)]))
+    except ValueError:
+        return False
 
 
 def recognise(head: bytes) -> str:
     start = JSON_START.search(head)
     if start and head.count(b"\n", 0, start.start()) <= MAX_TITLE_LINES:
         return "json"
-    lines = head.split(b"\n")[:100]
-    return next((name for name, reader in TEXT_READERS.items() if reader.recognises(lines)), "csv")
+    lines = head.split(b"\n", 100)[:100]
+    return next((name for name, reader in TEXT_FORMATS.items() if reader.recognises(lines)), "csv")

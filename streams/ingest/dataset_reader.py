@@ -11,8 +11,7 @@ from streams.ingest.dataset import VERSION
 from streams.ingest.decoder import Intake
 from streams.ingest.inventory import read_rows
 from streams.ingest.options import Options, Unreadable
-from streams.ingest.tables.records import read_parquet
-from streams.ingest.tables.sheet import Sheet
+from streams.ingest.tables.sheet import Sheet, read_parquet
 from streams.ingest.tables.tidy import tidy
 from streams.ingest.traffic import numbers, times_ms
 
@@ -23,30 +22,32 @@ def read_traffic(path: Path, intake: Intake, base: int, options: Options) -> tup
     """Add traffic.parquet, and return its first time in ms and its step in seconds."""
     if not path.is_file():
         raise Unreadable("there is no such file, and a folder is read as a data set: name the files instead")
-    sheet = read_parquet(path)
-    version = (sheet.table.schema.metadata or {}).get(b"meshcast.dataset", VERSION)
-    if version != VERSION:
+    stamps = [add_piece(sheet, intake, options) for sheet in read_parquet(path, base)]
+    return grid_of(np.concatenate(stamps))
+
+
+def add_piece(sheet: Sheet, intake: Intake, options: Options) -> Any:
+    """Return the times that it holds."""
+    if (sheet.table.schema.metadata or {}).get(b"meshcast.dataset", VERSION) != VERSION:
         raise Unreadable("a newer Meshcast wrote it: upgrade this one")
-    sheet = tidy(Sheet(sheet.table, sheet.positions + base), options)
+    sheet = tidy(sheet, options)
     table, positions, fields = sheet.table, sheet.positions, set(sheet.table.column_names)
     measures = [names for names in (("rx_bps", "tx_bps"), ("bps",)) if fields >= set(names)]
     if not (measures and fields >= {"timestamp", "node_id"}):
         raise Unreadable("it needs the columns timestamp, node_id, and traffic or else rx_bps and tx_bps")
     try:
-        first_ms, step_s = grid_of(times_ms(table["timestamp"]))
+        stamps = pa.array(times_ms(table["timestamp"])).unique().to_numpy()
         gaps = np.all([np.isnan(sum(numbers(table[name]) for name in names)) for names in measures], axis=0)
     except pa.ArrowNotImplementedError:
         raise Unreadable("its timestamps and rates must be times and numbers, one in each row") from None
     if gaps.any():
         table, positions = table.filter(~gaps), positions[~gaps]
     intake.add_table(table, positions)
-    return first_ms, step_s
+    return stamps
 
 
 def grid_of(time_ms: Any) -> tuple[int, int | None]:
-    # Rows mostly come in time order, where dropping repeats first saves most of the sorting.
-    changes = np.append(time_ms[:1], time_ms[1:][time_ms[1:] != time_ms[:-1]])
-    stamps = np.unique(changes[changes >= EARLIEST_MS])
+    stamps = np.unique(time_ms[time_ms >= EARLIEST_MS])
     if not len(stamps):
         raise Unreadable("it has no row with a timestamp from 2000 on")
     steps, counts = np.unique(np.diff(stamps), return_counts=True)

@@ -1,5 +1,6 @@
 """Reads the INPUTs of one command, or one endpoint's reply, into validated batches."""
 
+import io
 import sys
 import time
 from collections import Counter
@@ -7,20 +8,21 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import BinaryIO
 
-import numpy as np
 import pyarrow as pa
 
 from streams.batch import Batch, Refusal
 from streams.errors import MeshcastError
 from streams.ingest import dataset_reader
-from streams.ingest.collectors.harvest import Harvest, Source
 from streams.ingest.content import Content
 from streams.ingest.decoder import Intake
 from streams.ingest.doubts import doubts
-from streams.ingest.options import MAX_TEXT_BYTES, Options, Unreadable
+from streams.ingest.options import Options, Unreadable
 from streams.ingest.roster import Roster
-from streams.ingest.tables.sheet import Sheet
+from streams.ingest.tables.records import TableReader
+from streams.ingest.tables.sheet import pieces_of
+from streams.ingest.telemetry import Source, Telemetry
 
 LINE_BITS = 40
 """A position holds the number of its file above these bits, and its line in them."""
@@ -52,7 +54,7 @@ class Inputs:
 
 
 def read_inputs(paths: Sequence[str | Path | pa.Table], options: Options | None = None) -> Inputs:
-    """Read files, data sets, tables and `-`. An address in one is resolved with the help of all the others."""
+    """Read files, data sets, tables and `-`. All of them together resolve the addresses in each."""
     reading = Reading(Roster(options or Options()))
     for number, path in enumerate(paths, 1):
         if isinstance(path, pa.Table):
@@ -68,7 +70,7 @@ class Reading:
     def __init__(self, roster: Roster) -> None:
         self.roster, self.options = roster, roster.options
         self.intake = Intake(int(time.time() * 1000))
-        self.harvest = Harvest(self.intake, roster.directory)
+        self.telemetry = Telemetry(self.intake, roster.directory, self.options)
         self.files: list[File] = []
         self.window_s: int | None = None
 
@@ -88,28 +90,25 @@ class Reading:
     def add_file(self, path: str) -> None:
         with self.opened("standard input" if path == "-" else path) as base:
             if path == "-":
-                data, name, time_ms = sys.stdin.buffer.read(MAX_TEXT_BYTES + 1), "stdin", self.intake.now_ms
-            else:
-                with open(path, "rb") as file:
-                    data = file.read(MAX_TEXT_BYTES + 1)
-                name, time_ms = path, min(int(Path(path).stat().st_mtime * 1000), self.intake.now_ms)
-            if len(data) > MAX_TEXT_BYTES:
-                raise Unreadable(f"it is over {MAX_TEXT_BYTES >> 30} GiB: split it")
-            self.read(data, Source(name, time_ms, self.options.node_id), base)
+                self.read(sys.stdin.buffer, Source("stdin", self.intake.now_ms, self.options.node_id), base)
+                return
+            with open(path, "rb") as file:
+                time_ms = min(int(Path(path).stat().st_mtime * 1000), self.intake.now_ms)
+                self.read(file, Source(path, time_ms, self.options.node_id), base)
 
     def add_table(self, table: pa.Table, name: str) -> None:
         with self.opened(name, "row") as base:
-            self.files[-1].format, self.harvest.source = "table", Source(name, node_id=self.options.node_id)
-            Content(self.harvest, self.options, base).add(Sheet(table, np.arange(1, len(table) + 1)))
+            self.files[-1].format, self.telemetry.source = "table", Source(name, node_id=self.options.node_id)
+            TableReader(self.telemetry, self.options).read(pieces_of(table, base))
 
     def add_reply(self, data: bytes, source: Source) -> None:
         with self.opened(source.name) as base:
-            self.read(data, source, base)
+            self.read(io.BytesIO(data), source, base)
 
-    def read(self, data: bytes, source: Source, base: int) -> None:
-        self.harvest.source, content = source, Content(self.harvest, self.options, base)
+    def read(self, file: BinaryIO, source: Source, base: int) -> None:
+        self.telemetry.source, content = source, Content(self.telemetry, self.options, base)
         try:
-            content.read(data)
+            content.read(file)
         finally:
             self.files[-1].format, self.files[-1].counts = ", ".join(sorted(content.formats)), content.counts
 
@@ -125,7 +124,7 @@ class Reading:
             self.window_s = step_s or self.window_s
             if step_s and (offset_s := first_ms / 1000 % step_s):
                 message = f"windows are aligned to the epoch, so each starts {offset_s:g} s before its row"
-                self.harvest.warnings[message] = [str(path)]
+                self.telemetry.warnings[message] = [str(path)]
         for path in filter(Path.exists, (folder / name for name in dataset_reader.SIDE_FILES)):
             with self.opened(str(path)) as base:
                 self.files[-1].format = "csv"
@@ -133,18 +132,16 @@ class Reading:
 
     def finish(self, with_inventory: bool = True) -> Inputs:
         """`with_inventory` adds the inventory's own records, beside its aliases and values."""
-        self.harvest.close()
+        self.telemetry.close()
         batches = self.intake.batches()
-        for batch in batches:
-            self.harvest.uptimes.fill(batch)
-        backdate(batches, self.harvest.undated)
+        backdate(batches, self.telemetry.undated)
         if self.options.inventory:
             self.files.append(File(str(self.options.inventory), "inventory"))
         position = (len(self.files) - 1) << LINE_BITS if with_inventory else None
         batches = self.roster.apply(batches, position)
         warnings = [
             f"{names[0]}{f' and {len(names) - 1} more' if names[1:] else ''}: {message}."
-            for message, names in self.harvest.warnings.items()
+            for message, names in self.telemetry.warnings.items()
         ]
         warnings += (doubt for batch in batches for doubt in doubts(batch))
         return Inputs(batches, self.intake.refusals, self.intake.repairs, self.window_s, warnings, self.files)

@@ -11,8 +11,8 @@ from pydantic import ValidationError
 
 from schemas.inputs import Antenna, Channel, parse
 from schemas.times import EARLIEST_MS
-from streams.ingest.collectors.directory import Directory, spelled
-from streams.ingest.content import as_text
+from streams.ingest.addresses import AddressBook, spelled
+from streams.ingest.content import Text
 from streams.ingest.dataset import from_cell
 from streams.ingest.decoder import explain
 from streams.ingest.options import Options, Unreadable
@@ -27,13 +27,15 @@ RADIO_FIELDS = {"bandwidth_mhz", "frequency_mhz", "noise_dbm", "signal_dbm", "di
 
 def read_rows(path: Path, options: Options, refuse: Refuse) -> Iterator[tuple[int, dict[str, Any]]]:
     """The filled cells of each row of a small CSV file, with its line."""
-    data = as_text(path.read_bytes())
+    with path.open("rb") as file:
+        text = Text(file, file.read(), 0)
+        data = b"".join(piece for _, piece in text.strictly(iter(text)))
     header = find_header(data if re.search(rb"[,;\t|]", data) else data.replace(b"\n", b",\n") + b",")
     if header is None:
         raise Unreadable("no line has known headings: it needs node_id, or source and target")
-    sheet = tidy(read_csv(data, header, refuse), options)
-    for line, row in zip(sheet.positions.tolist(), sheet.table.to_pylist(), strict=True):
-        yield line, {name: from_cell(cell) for name, cell in row.items() if cell}
+    for sheet in (tidy(sheet, options) for sheet in read_csv([(1, data)], header, refuse)):
+        for line, row in zip(sheet.positions.tolist(), sheet.table.to_pylist(), strict=True):
+            yield line, {name: from_cell(str(cell)) for name, cell in row.items() if cell not in (None, "")}
 
 
 def reject(line: int, code: str, reason: str) -> None:
@@ -48,21 +50,21 @@ class Inventory:
         self.records: list[Antenna | Channel] = []
         self._values: dict[str, dict[str, Any]] = {}
 
-    def load(self, path: Path, options: Options) -> Directory:
+    def load(self, path: Path, options: Options) -> AddressBook:
         """Read the file, and return a directory that knows its aliases."""
         rows = list(read_rows(path, options, reject))
         for line, row in rows:
             for alias in re.findall(r"[^\s,;|]+", row.get("aliases", "")) if "node_id" in row else ():
                 if self.aliases.setdefault(spelled(alias), row["node_id"]) != row["node_id"]:
                     raise Unreadable(f"the alias {alias!r} belongs to two routers: keep it for one", line)
-        directory = Directory()
+        directory = AddressBook()
         for alias, node_id in self.aliases.items():
             directory.pin(node_id, alias)
         for line, row in rows:
             self.add_row(line, {"mesh": options.mesh, **row, "timestamp": EARLIEST_MS}, directory)
         return directory
 
-    def add_row(self, line: int, row: dict[str, Any], directory: Directory) -> None:
+    def add_row(self, line: int, row: dict[str, Any], directory: AddressBook) -> None:
         row |= {
             name: directory.router(row[name]) for name in row.keys() & {"node_id", "peer", "source", "target"}
         }

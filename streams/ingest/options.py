@@ -12,6 +12,7 @@ FORMATS = (
     "csv",
     "parquet",
     "influx",
+    "influx-json",
     "telegraf",
     "prometheus",
     "prometheus-range",

@@ -9,7 +9,7 @@ from schemas.inputs import DEFAULT_MESH, MESH_PATTERN
 from schemas.limits import MAX_ID_LENGTH
 from streams.batch import Batch, Readings
 from streams.errors import MeshcastError
-from streams.ingest.collectors.directory import Directory
+from streams.ingest.addresses import AddressBook
 from streams.ingest.inventory import Inventory
 from streams.ingest.options import Options, Unreadable
 from topology.records import Topology
@@ -19,7 +19,7 @@ class Roster:
     """Lives as long as a command, which for `collect` is many replies."""
 
     def __init__(self, options: Options) -> None:
-        self.options, self.inventory, self.directory = options, Inventory(), Directory()
+        self.options, self.inventory, self.directory = options, Inventory(), AddressBook()
         if options.mesh and not (
             len(options.mesh) <= MAX_ID_LENGTH and re.fullmatch(MESH_PATTERN, options.mesh)
         ):

@@ -123,6 +123,16 @@ def matrix(polls):
     return {"status": "success", "data": {"resultType": "matrix", "result": result}}
 
 
+def influx_answer(polls):
+    rows = [[T0 + 300 * poll, count(poll), count(poll) // 2] for poll in polls]
+    series = {"name": "net", "tags": {"host": "roof", "interface": "wan"}, "values": rows}
+    return {
+        "results": [
+            {"statement_id": 0, "series": [series | {"columns": ["time", "bytes_recv", "bytes_sent"]}]}
+        ]
+    }
+
+
 ENDS = {"source": "roof", "target": "mast"}
 MESHVIEWER = {
     "timestamp": "2024-06-01T02:00:00+0200",
@@ -179,6 +189,7 @@ TRAFFIC = {
     "collectd": [[value_list(poll, [count(poll), count(poll) // 2]) for poll in POLLS]],
     "prometheus": ["".join(f'node_uname_info{{nodename="roof"}} 1\n{scrape(poll)}' for poll in POLLS)],
     "prometheus-range": [matrix(POLLS)],
+    "influx-json": [influx_answer(POLLS)],
     "yanic": list(map(yanic, POLLS)),
     "devicemonitoring": list(map(device, POLLS)),
 }

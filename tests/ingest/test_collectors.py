@@ -5,7 +5,7 @@ import zlib
 import pytest
 
 from streams.errors import MeshcastError
-from streams.ingest.collectors.registry import JSON_READERS, TEXT_READERS
+from streams.ingest.collectors.registry import JSON_FORMATS, TEXT_FORMATS
 from streams.ingest.options import FORMATS
 from tests.ingest import examples as ex
 from tests.ingest.reading import T0
@@ -31,7 +31,7 @@ def test_every_map_gives_one_link_on_one_quality_scale(read, name):
 
 
 def test_every_reader_can_be_chosen_and_has_an_example():
-    readers = JSON_READERS.keys() | TEXT_READERS.keys()
+    readers = JSON_FORMATS.keys() | TEXT_FORMATS.keys()
     assert readers == set(FORMATS) - {"json", "jsonl", "csv", "parquet"} == ex.TRAFFIC.keys() | ex.MAPS.keys()
 
 

@@ -7,42 +7,45 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from streams.ingest.collectors.harvest import Document, Harvest
-from streams.ingest.collectors.loose import dig, listed, moment_ms, number, text
+from streams.ingest.labels import Labels
+from streams.ingest.loose import dig, listed, moment_ms, number, text
+from streams.ingest.names import Meaning
+from streams.ingest.telemetry import Document, Telemetry
 
 LARGEST_WHOLE_RATE = 12_500_000
 """In bytes a second. collectd divides by a nanosecond clock, so its rates are hardly ever whole numbers."""
+COUNTERS, RATES = (Meaning("rx_bytes"), Meaning("tx_bytes")), (Meaning("rx_bps", 8), Meaning("tx_bps", 8))
+LEVELS = {"signal_power": "signal_dbm", "signal_noise": "noise_dbm"}
 
 
-def recognises(sample: dict[str, Any]) -> bool:
+def is_collectd(sample: dict[str, Any]) -> bool:
     return "values" in sample and "plugin" in sample
 
 
-def read(documents: Sequence[Document], harvest: Harvest) -> None:
-    octets: dict[str, list[tuple[int, dict[str, Any], Any, Any]]] = defaultdict(list)
-    batched = any(len(listed(document)) > 1 for _, document in documents)
-    for entry in harvest.each(documents):
-        host, kind, values = text(entry.get("host")), entry.get("type"), listed(entry.get("values"))
+def read_collectd(documents: Sequence[Document], telemetry: Telemetry) -> None:
+    octets: dict[str, list[tuple[int, dict[str, Any], list[Any]]]] = defaultdict(list)
+    batched, add = any(len(listed(document)) > 1 for _, document in documents), telemetry.points.add_value
+    for entry in telemetry.each(documents):
+        host, kind, values = text(entry.get("host")), text(entry.get("type")), listed(entry.get("values"))
         if kind == "if_octets" and entry.get("plugin") in ("interface", "snmp"):
-            named = dict(zip(map(text, listed(entry.get("dsnames")) or ("rx", "tx")), values, strict=False))
-            if named.keys() >= {"rx", "tx"}:
-                octets[host].append((harvest.position, entry, named["rx"], named["tx"]))
+            names = entry.get("dsnames") or ["rx", "tx"]
+            if len(values) == 2 and names in (["rx", "tx"], ["tx", "rx"]):
+                octets[host].append((telemetry.position, entry, values if names[0] == "rx" else values[::-1]))
             else:
-                harvest.refuse("bad_record", "if_octets needs the values rx and tx.")
+                telemetry.refuse("bad_record", "if_octets needs the values rx and tx.")
         elif kind == "uptime" and entry.get("plugin") == "uptime" and values:
-            harvest.uptime(host, entry.get("time"), values[0])
-        elif kind in ("signal_power", "signal_noise") and values:
-            level = {"signal" if kind == "signal_power" else "noise": values[0]}
-            harvest.radio(host, entry.get("plugin_instance"), **level)
+            add(Labels(host), Meaning("uptime_s"), entry.get("time"), values[0], telemetry.position)
+        elif kind in LEVELS and values:
+            telemetry.sightings.radio(host, entry.get("plugin_instance"), **{LEVELS[kind]: values[0]})
     for host, readings in octets.items():
-        rates = are_rates([value for reading in readings for value in reading[2:]], batched)
-        for harvest.position, entry, rx, tx in readings:
-            interface = entry.get("plugin_instance") or entry.get("type_instance")
-            if not rates or dig(entry, "meta", "meshcast") == "counters":
-                harvest.counters(host, entry.get("time"), interface, rx, tx)
-            elif rx is not None and tx is not None:
-                rate = {"rx_bps": number(rx, 8), "tx_bps": number(tx, 8)}
-                harvest.add({"node_id": host, "timestamp": midpoint(entry), "interface": interface, **rate})
+        rates = are_rates([value for _, _, values in readings for value in values], batched)
+        for position, entry, (rx, tx) in readings:
+            series = Labels(host, text(entry.get("plugin_instance") or entry.get("type_instance")))
+            is_rate = rates and dig(entry, "meta", "meshcast") != "counters"
+            time, metrics = (midpoint(entry), RATES) if is_rate else (entry.get("time"), COUNTERS)
+            if rx is not None and tx is not None:
+                telemetry.position = position
+                telemetry.points.add_point(series, metrics, telemetry.time(time), (rx, tx), position)
 
 
 def are_rates(values: list[Any], batched: bool) -> bool:
@@ -50,10 +53,9 @@ def are_rates(values: list[Any], batched: bool) -> bool:
 
     write_http sends counters, in batches; write_kafka sends rates, one to a message.
     """
-    counts = [number(value) or 0.0 for value in values]
-    if None in values or not all(count.is_integer() for count in counts):
+    if any(value is None or (type(value) is float and not value.is_integer()) for value in values):
         return True
-    return not batched and max(counts) <= LARGEST_WHOLE_RATE
+    return not batched and all((number(value) or 0) <= LARGEST_WHOLE_RATE for value in values)
 
 
 def midpoint(entry: dict[str, Any]) -> Any:

@@ -1,6 +1,10 @@
-"""InfluxDB line protocol, as Telegraf and yanic write it."""
+"""Telegraf's and yanic's points: as line protocol, as Telegraf's JSON, and as InfluxDB's answers."""
 
-from collections.abc import Sequence
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -8,74 +12,187 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from line_protocol_parser import LineFormatError, parse_line  # type: ignore[import-untyped,unused-ignore]
 
-from schemas.columns import Ints, Mask
-from streams.ingest.collectors.harvest import Document, Harvest
-from streams.ingest.collectors.telegraf import read_metric
+from schemas.columns import Ints
+from streams.ingest.labels import FACTORY_NAME, Labels, identify
+from streams.ingest.loose import column_of, dig, listed, mapping, objects, text
+from streams.ingest.names import Meaning, metric_named
+from streams.ingest.options import Unreadable
+from streams.ingest.tables.records import TableReader
+from streams.ingest.tables.sheet import Sheet
+from streams.ingest.telemetry import Document, Telemetry
 
-PLAIN_NET = r"^net(,\w+=[!#-+\--<>-\[\]-~]+)+ \w+=-?\d{1,18}i?(,\w+=-?\d{1,18}i?)* [1-8]\d{0,18}$"
-"""A line of the net input in printable ASCII, with no escapes, quotes or fractions."""
+PLAIN_LINE = (
+    r"^[!$-\[\]-~][!#-\[\]-~]* [\w.]+=-?\d{1,18}(i|\.\d+)?(,[\w.]+=-?\d{1,18}(i|\.\d+)?)* [1-8]\d{0,18}$"
+)
+"""A point in printable ASCII, with no escapes and only numbers."""
 FEWEST_FOR_COLUMNS = 200
+NO_POINT = re.compile(rb"\s*(#|$|CREATE DATABASE )")
+"""`influx_inspect export` begins with comments and a statement."""
+LABEL_FIELDS = frozenset({"sysName", "ifName", "ifDescr", "ifIndex", "ifType"})
+"""With SNMP the operator chooses what is a tag and what a field."""
+OWN_MEASUREMENTS = ("", "system", "wireless")
+"""Besides any other, those whose fields have names too common to be known by themselves."""
 
 
-def recognises(lines: list[bytes]) -> bool:
-    return any(parse(line) for line in lines)
+@lru_cache(maxsize=1 << 16)
+def series_of(measurement: str, tags: tuple[tuple[str, str], ...]) -> Labels | None:
+    """None if the point is about no router or port. Operators rename measurements, so tags decide."""
+    given = dict(tags)
+    series = identify(given, "host")
+    if FACTORY_NAME.fullmatch(series.router) and series.router:
+        series = series.qualified(key for key, _ in series.others if key not in LABEL_FIELDS)
+    is_router = measurement == "system" or series.agent or given.keys() & {"nodeid", "source.id", "sysName"}
+    return series if (is_router or series.interface) and series.interface != "all" else None
+
+
+@lru_cache(maxsize=1024)
+def metrics_of(measurement: str, fields: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[Meaning, ...]]:
+    """The fields that are read, and what they mean."""
+    prefix = f"{measurement}." if measurement in OWN_MEASUREMENTS[1:] else ""
+    known = {name: metric for name in fields if (metric := metric_named(prefix + name))}
+    known = {name: metric for name, metric in known.items() if name not in LABEL_FIELDS}
+    return tuple(known), tuple(known.values())
+
+
+def add_point(
+    name: str, tags: dict[str, Any], fields: dict[str, Any], time: Any, telemetry: Telemetry
+) -> None:
+    names, metrics = metrics_of(name, tuple(fields))
+    if not metrics:
+        return
+    if not LABEL_FIELDS.isdisjoint(fields):
+        tags = {key: fields[key] for key in sorted(LABEL_FIELDS & fields.keys())} | tags
+    if series := series_of(name, tuple([(key, text(value)) for key, value in tags.items()])):
+        values = [fields[field] for field in names]
+        telemetry.points.add_point(series, metrics, telemetry.time(time), values, telemetry.position)
+
+
+def is_telegraf(sample: dict[str, Any]) -> bool:
+    return any(
+        "name" in one and type(one.get("fields")) is dict for one in objects(sample.get("metrics", sample))
+    )
+
+
+def read_telegraf(documents: Sequence[Document], telemetry: Telemetry) -> None:
+    for document in telemetry.each(documents):
+        for metric in objects(document["metrics"]) if "metrics" in document else (document,):
+            tags, fields = mapping(metric.get("tags")), mapping(metric.get("fields"))
+            add_point(text(metric.get("name")), tags, fields, metric.get("timestamp"), telemetry)
+
+
+def is_line_protocol(lines: list[bytes]) -> bool:
+    return any(parse(line) or line.startswith(b"# INFLUXDB EXPORT") for line in lines)
 
 
 def parse(line: bytes) -> dict[str, Any] | None:
     try:
-        point: dict[str, Any] | None = parse_line(line)
+        point: dict[str, Any] | None = parse_line(line.decode(errors="replace"))
     except (LineFormatError, ValueError):
         return None
     return point
 
 
-def read(documents: Sequence[Document], harvest: Harvest) -> None:
-    if documents:
-        positions, texts = zip(*documents, strict=True)
-        read_texts(texts, positions, harvest)
+def read_line_protocol(pieces: Iterable[Document], telemetry: Telemetry) -> None:
+    for first, piece in pieces:
+        lines = pc.split_pattern(pa.array([piece], pa.large_binary()), b"\n").flatten()
+        add_lines(lines, np.arange(first, first + len(lines)), telemetry)
+        telemetry.flush()
 
 
-def read_texts(texts: Sequence[bytes], starts: Sequence[int], harvest: Harvest) -> None:
-    """Each text is one line or several."""
-    split = pc.split_pattern(pa.array(texts, pa.large_binary()), b"\n")
-    lines, positions = split.flatten(), np.array(starts)[pc.list_parent_indices(split).to_numpy()]
+def read_texts(texts: Sequence[bytes], starts: Sequence[int], telemetry: Telemetry) -> None:
+    """Each text is a Kafka message of one line or several."""
+    if texts:
+        split = pc.split_pattern(pa.array(texts, pa.large_binary()), b"\n")
+        add_lines(split.flatten(), np.array(starts)[pc.list_parent_indices(split).to_numpy()], telemetry)
+
+
+def add_lines(lines: pa.Array, positions: Ints, telemetry: Telemetry) -> None:
     rest = pc.binary_length(lines).to_numpy() > 0
     if len(lines) >= FEWEST_FOR_COLUMNS:
-        rest[add_net_columns(lines, positions, harvest)] = False
+        rest[add_plain_lines(lines, positions, telemetry)] = False
     refused = None
-    for harvest.position, line in zip(positions[rest].tolist(), lines.filter(rest).to_pylist(), strict=True):
+    for position, line in zip(positions[rest].tolist(), lines.filter(rest).to_pylist(), strict=True):
+        telemetry.position = position
         if point := parse(line):
-            read_metric(point["measurement"], point["tags"], point["fields"], point["time"], harvest)
-        elif harvest.position != refused and line.strip() and not line.lstrip().startswith(b"#"):
-            refused = harvest.position  # One dead letter points to the whole message.
-            harvest.refuse("bad_line", "The text is neither JSON nor valid line protocol.")
+            add_point(point["measurement"], point["tags"], point["fields"], point["time"], telemetry)
+        elif position != refused and not NO_POINT.match(line):
+            refused = position  # One dead letter points to the whole message.
+            telemetry.refuse("bad_line", "The text is neither JSON nor valid line protocol.")
 
 
-def add_net_columns(lines: pa.Array, positions: Ints, harvest: Harvest) -> Ints:
-    """Take the bulk of a Telegraf feed with no loop over its lines, and return which lines those were."""
-    rows = np.flatnonzero(pc.match_substring_regex(lines, PLAIN_NET))
+@lru_cache(maxsize=1 << 16)
+def parse_key(key: bytes) -> tuple[Labels | None, int]:
+    """The series of a measurement and tags, and the place in OWN_MEASUREMENTS; -1 if they are malformed."""
+    point = parse(key + b" f=0")
+    if point is None:
+        return None, -1
+    name = point["measurement"]
+    kind = OWN_MEASUREMENTS.index(name) if name in OWN_MEASUREMENTS else 0
+    return series_of.__wrapped__(name, tuple(point["tags"].items())), kind
+
+
+def add_plain_lines(lines: pa.Array, positions: Ints, telemetry: Telemetry) -> Ints:
+    """Take the bulk of a feed with no loop over its lines, and return which lines those were."""
+    rows: Ints = np.flatnonzero(pc.match_substring_regex(lines, PLAIN_LINE))
     if not len(rows):
         return rows
-    parts = pc.split_pattern(lines.take(rows).cast(pa.large_string()), " ")
-    tags, fields = (pc.split_pattern(pc.list_element(parts, at), ",") for at in (0, 1))
-    columns = {"timestamp": pc.list_element(parts, 2).cast(pa.float64())}
-    usable = np.ones(len(rows), bool)
-    for name, key in (("node_id", "host"), ("interface", "interface"), ("mesh", "mesh")):
-        columns[name] = values_of(tags, key, usable, required=name != "mesh")
-    for name, key in (("rx_bytes", "bytes_recv"), ("tx_bytes", "bytes_sent")):
-        columns[name] = pc.ascii_rtrim(values_of(fields, key, usable), "i").cast(pa.float64())
-    usable &= np.asarray(pc.not_equal(columns["interface"], "all").fill_null(False))
-    harvest.intake.add_table(pa.table(columns).filter(usable), positions[rows[usable]])
-    return rows[usable]
+    parts = pc.split_pattern(lines.take(rows), b" ")
+    keys = pc.list_element(parts, 0).dictionary_encode()
+    known = list(map(parse_key, keys.dictionary.to_pylist()))
+    numbered = [(telemetry.points.number(series) if series else -1, kind) for series, kind in known]
+    series, kind = np.array(numbered)[keys.indices.to_numpy()].T
+    fields = pc.split_pattern(pc.list_element(parts, 1).cast(pa.large_string()), ",")
+    line, sides = pc.list_parent_indices(fields).to_numpy(), pc.split_pattern(fields.flatten(), "=")
+    names = pc.list_element(sides, 0).dictionary_encode()
+    codes, is_plain, wanted = names.indices.to_numpy(), kind >= 0, []
+    for code, name in enumerate(names.dictionary.to_pylist()):
+        if name in LABEL_FIELDS or any(metrics_of(one, (name,))[0] for one in OWN_MEASUREMENTS):
+            entries = np.flatnonzero(codes == code)
+            # Labels among the fields, or a field that is repeated, need a closer look.
+            is_plain[line[entries if name in LABEL_FIELDS else entries[1:][np.diff(line[entries]) == 0]]] = (
+                False
+            )
+            wanted.append((name, entries))
+    times = pc.list_element(parts, 2).cast(pa.large_string()).cast(pa.int64())
+    for name, entries in wanted:
+        for place, measurement in enumerate(OWN_MEASUREMENTS):
+            chosen = entries[(is_plain & (series >= 0) & (kind == place))[line[entries]]]
+            for metric in metrics_of(measurement, (name,))[1] if len(chosen) else ():
+                values, at = pc.ascii_rtrim(sides.values.take(2 * chosen + 1), "i"), line[chosen]
+                telemetry.points.add(series[at], times.take(at), {metric: values}, positions[rows[at]])
+    return rows[np.flatnonzero(is_plain)]
 
 
-def values_of(pairs: pa.Array, key: str, usable: Mask, required: bool = True) -> pa.Array:
-    """Each line's value for `key`. A line that repeats it, or lacks a required one, stops being usable."""
-    flat = pairs.flatten()
-    hits = np.flatnonzero(pc.starts_with(flat, f"{key}="))
-    owners = np.searchsorted(pairs.offsets.to_numpy(), hits, "right") - 1
-    counts = np.bincount(owners, minlength=len(pairs))
-    usable &= counts == 1 if required else counts <= 1
-    index = np.zeros(len(pairs), np.int64)
-    index[owners] = hits
-    return pc.binary_replace_slice(flat.take(pa.array(index, mask=counts == 0)), 0, len(key) + 1, "")
+def is_influx_answer(sample: dict[str, Any]) -> bool:
+    return any(result.keys() & {"series", "statement_id"} for result in objects(sample.get("results")))
+
+
+def read_influx_answer(documents: Sequence[Document], telemetry: Telemetry) -> None:
+    """The JSON of InfluxDB's query API and of `influx -format json`, which holds a table for each series."""
+    tables: dict[tuple[str, ...], list[list[Any]]] = defaultdict(list)
+    for document in telemetry.each(documents):
+        for result in objects(document.get("results")):
+            if "error" in result:
+                raise Unreadable(f"InfluxDB answered with an error, {text(result['error'])[:200]!r}")
+            for series in objects(result.get("series")):
+                headings = list(map(text, listed(series.get("columns"))))
+                tags = {key: tag for key, tag in mapping(series.get("tags")).items() if key not in headings}
+                shared = [telemetry.position, text(series.get("name")), *tags.values()]
+                rows = [row for row in listed(series.get("values")) if len(listed(row)) == len(headings)]
+                tables["_measurement", *tags, *headings] += [shared + row for row in rows]
+                if len(rows) < len(listed(series.get("values"))):
+                    telemetry.refuse("bad_series", "A row's values do not match its series' columns.")
+    if documents and is_partial(documents[-1][1]):
+        telemetry.warn("InfluxDB cut its answer short, so history is missing: query with chunked=true")
+    sheets = []
+    for names, rows in (table for table in tables.items() if table[1]):
+        positions, *columns = zip(*rows, strict=True)
+        sheets.append(Sheet(pa.table(list(map(column_of, columns)), list(names)), np.array(positions)))
+    TableReader(telemetry, replace(telemetry.options, decimal="point", timezone=None)).read(sheets)
+
+
+def is_partial(answer: Any) -> bool:
+    results = objects(dig(answer, "results"))
+    return any(
+        part.get("partial") for result in results for part in (result, *objects(result.get("series"))[-1:])
+    )

@@ -1,73 +1,206 @@
-"""Reads past byte counters from a Prometheus server's range API."""
+"""Reads past traffic from where operators keep it: a Prometheus server, or an InfluxDB."""
 
-from collections.abc import AsyncIterator
-from dataclasses import dataclass
-from typing import Any
+import asyncio
+import re
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Protocol
 
 import aiohttp
-from pydantic_core import from_json
 
+from schemas.text import decode_json
 from streams.errors import MeshcastError
-from streams.ingest.collectors.loose import dig, objects
-from streams.ingest.collectors.prometheus_range import BOOTED, RECEIVED, SCRAPED, SENT, add_series
+from streams.ingest.collectors.influx import is_partial, read_influx_answer
+from streams.ingest.collectors.prometheus import add_results, why_partial
 from streams.ingest.inputs import Inputs, Reading
+from streams.ingest.loose import dig, listed, objects, text
+from streams.ingest.names import COUNTERS, metric_named
 from streams.ingest.polling.fetch import Endpoint, NoReply, fetch
 from streams.ingest.roster import Roster
+from streams.ingest.telemetry import Source, Telemetry
 
 FIRST_STEPS = 60
 MOST_STEPS = 10_000
 """Prometheus refuses a query of over 11,000."""
-POINTS_PER_QUERY = 300_000
-TOO_MUCH = (200, 422, 503)
-"""The statuses of a reply that is too large, and of a query that loads too many samples or takes too long."""
+READINGS_PER_QUERY = 200_000
+PAUSES_S = (0.5, 1, 2, 4, 8, 15)
+"""Before each further try of a query that a busy server put off, or answered only in part."""
+LONGEST_PAUSE_S = 120
+BUSY = (429, 502, 503, 504)
+TOO_MUCH = re.compile(r"too many samples|exceed|timed? ?out|too large|its reply is over", re.IGNORECASE)
+LOGIN = "give the login in the URL, as in https://user:password@host, or a token or tenant with --header"
+ADVICE = {
+    400: "check --match",
+    401: f"the login was refused: {LOGIN}",
+    403: f"the login was refused: {LOGIN}",
+    404: "check the address, and pass --database if this is InfluxDB",
+    **dict.fromkeys(BUSY, "it is still busy after several tries, so try again later"),
+}
+
+
+class TooMuch(NoReply):
+    """A query for a shorter span may succeed."""
+
+
+class Partial(NoReply):
+    """The server could not reach all of its data."""
 
 
 @dataclass
-class Backfill:
+class QueryApi:
     session: aiohttp.ClientSession
-    server: Endpoint
-    roster: Roster
-    step_s: int
-    match: str = ""
-    label: str = "instance"
+    endpoint: Endpoint
+    headers: Mapping[str, str]
 
-    async def spans(self, start_s: int, end_s: int) -> AsyncIterator[tuple[Inputs, float]]:
-        """Yield the history piece by piece, oldest first, each with the share that is then done."""
-        at_s, steps = start_s, FIRST_STEPS
-        while at_s <= end_s:
-            last_s = min(at_s + (steps - 1) * self.step_s, end_s)
-            try:
-                found = await self.counters(at_s, last_s)
-            except NoReply as error:
-                if steps > 1 and error.status in TOO_MUCH:
-                    steps = max(steps // 4, 1)
-                    continue
-                fix = "check --match" if error.status == 400 else "check that this is Prometheus's address"
-                raise MeshcastError(f"Cannot query {self.server.name} ({error}): {fix}.") from None
-            reading = Reading(self.roster)
-            with reading.opened(self.server.name) as reading.harvest.position:
-                add_series(found, reading.harvest, self.label)
-            yield reading.finish(), (last_s - start_s + 1) / (end_s - start_s + 1)
-            at_s = last_s + self.step_s
-            steps = max(1, min(POINTS_PER_QUERY // max(len(found[RECEIVED]), 1), 4 * steps, MOST_STEPS))
-
-    async def counters(self, start_s: int, end_s: int) -> dict[str, list[dict[str, Any]]]:
-        selector = f"{{{self.match.strip('{} ')}}}" if self.match else ""
-        queries = {name: name + selector for name in (RECEIVED, SENT, BOOTED)}
-        # A range query stamps each value with its step's time, though its scrape may be minutes older.
-        queries[SCRAPED] = f"timestamp({RECEIVED}{selector})"
-        return {name: await self.query(query, start_s, end_s) for name, query in queries.items()}
-
-    async def query(self, query: str, start_s: int, end_s: int) -> list[dict[str, Any]]:
-        base = self.server.url
-        path = base.path.rstrip("/").removesuffix("/api/v1/query_range") + "/api/v1/query_range"
-        url = base.with_path(path, keep_query=True).update_query(
-            query=query, start=start_s, end=end_s, step=self.step_s
+    async def ask(self, path: str, **query: str | int) -> Any:
+        """Return the decoded answer, trying again while the server is busy."""
+        base = self.endpoint.url
+        url = base.with_path(base.path.rstrip("/").removesuffix(path) + path, keep_query=True).update_query(
+            query
         )
+        pauses_s = iter(PAUSES_S)
+        while True:
+            try:
+                answer = decode_json((await fetch(self.session, url, self.headers)).data)
+                if reason := isinstance(answer, dict) and why_partial(answer):
+                    raise Partial(f"its answer is partial: {reason}")
+                return answer
+            except ValueError:
+                return None
+            except NoReply as error:
+                if error.status in (200, 413, 422) or (error.status != 429 and TOO_MUCH.search(str(error))):
+                    raise TooMuch(str(error), error.status) from None
+                if (pause_s := next(pauses_s, None)) is None or not (
+                    error.status in BUSY or isinstance(error, Partial)
+                ):
+                    raise
+                await asyncio.sleep(min(max(pause_s, error.retry_after_s), LONGEST_PAUSE_S))
+
+
+class Archive(Protocol):
+    lacks: ClassVar[str]
+    """What to say if it holds no traffic."""
+
+    async def read(self, start_s: int, end_s: int, step_s: int, telemetry: Telemetry) -> None:
+        """Tell `telemetry` of the steps from `start_s` to `end_s`."""
+
+
+@dataclass
+class PrometheusArchive:
+    api: QueryApi
+    match: str
+    label: str
+
+    lacks: ClassVar[str] = (
+        "has no usable node_network_* or SNMP counters then: check the span, --match and --label"
+    )
+    FAMILIES: ClassVar[tuple[str, ...]] = (
+        "node_network_receive_bytes_total node_network_transmit_bytes_total node_boot_time_seconds",
+        "ifHCInOctets ifHCOutOctets sysUpTime ifType ifType_info ifName",
+        "ifInOctets ifOutOctets sysUpTime ifType ifType_info ifName",
+        "wifi_station_receive_bytes_total wifi_station_transmit_bytes_total wifi_network_noise_dbm",
+        "node_wifi_station_receive_bytes_total node_wifi_station_transmit_bytes_total node_network_info",
+    )
+    """Each exporter's metrics. The others are asked for only if the first has any series."""
+
+    async def read(self, start_s: int, end_s: int, step_s: int, telemetry: Telemetry) -> None:
+        selector = f"{{{self.match.strip('{} ')}}}" if self.match else ""
+
+        async def query(expression: str) -> list[dict[str, Any]]:
+            answer = await self.api.ask(
+                "/api/v1/query_range", query=expression, start=start_s, end=end_s, step=step_s
+            )
+            if dig(answer, "status") != "success":
+                raise NoReply("its answer is not that of the query API", 404)
+            return objects(dig(answer, "data", "result"))
+
+        results: dict[str, list[dict[str, Any]]] = {}
+        scrape_times = []
+        for first, *others in map(str.split, self.FAMILIES):
+            if results.setdefault(first, await query(first + selector)):
+                scrape_times += await query(f"timestamp({first}{selector})")
+                results |= {name: await query(name + selector) for name in others if name not in results}
+        add_results([one for found in results.values() for one in found], scrape_times, telemetry, self.label)
+
+
+@dataclass
+class InfluxArchive:
+    """Speaks InfluxQL, as InfluxDB 1 does, and 2 and 3 on their `/query`."""
+
+    api: QueryApi
+    match: str
+    database: str
+    fields: dict[str, list[str]] = field(default_factory=dict)
+    """What to select from each measurement."""
+
+    lacks: ClassVar[str] = (
+        "has no usable counters of Telegraf or yanic then: check the span, --database and --match"
+    )
+    WANTED: ClassVar[set[str]] = COUNTERS | {"uptime", "uptime_s", "if_type", "labels"}
+
+    async def query(self, statement: str) -> Any:
+        database, _, policy = self.database.partition("/")
+        answer = await self.api.ask("/query", q=statement, db=database, rp=policy, epoch="ms")
+        if not (results := objects(dig(answer, "results"))):
+            raise NoReply("its answer is not that of InfluxDB's query API", 404)
+        if error := text(results[0].get("error")):
+            raise (TooMuch if TOO_MUCH.search(error) else NoReply)(f"it answered {error[:200]!r}")
+        if is_partial(answer):
+            raise TooMuch("it cuts its answers short: raise its max-row-limit")
+        return answer
+
+    async def read(self, start_s: int, end_s: int, step_s: int, telemetry: Telemetry) -> None:
+        # Operators rename measurements, so only their fields show which hold traffic.
+        for series in (
+            () if self.fields else objects((await self.query("SHOW FIELD KEYS"))["results"][0].get("series"))
+        ):
+            names = {
+                text(row[0]): metric_named(text(row[0]))
+                for row in listed(series.get("values"))
+                if listed(row)
+            }
+            wanted = {
+                name: metric.field for name, metric in names.items() if metric and metric.field in self.WANTED
+            }
+            if COUNTERS & set(wanted.values()) or series.get("name") in ("system", "snmp"):
+                self.fields[text(series.get("name"))] = list(wanted)
+        span = f"time >= {start_s}s AND time < {end_s + step_s}s" + (
+            f" AND ({self.match})" if self.match else ""
+        )
+        answers = [
+            await self.query(
+                f"SELECT {', '.join(map(quoted, names))} FROM {quoted(measurement)} WHERE {span} GROUP BY *"
+            )
+            for measurement, names in self.fields.items()
+            if names
+        ]
+        read_influx_answer([(telemetry.position, answer) for answer in answers], telemetry)
+
+
+def quoted(name: str) -> str:
+    return '"' + re.sub(r'(["\\])', r"\\\1", name).replace("\n", r"\n") + '"'
+
+
+async def read_history(
+    archive: Archive, name: str, roster: Roster, start_s: int, end_s: int, step_s: int
+) -> AsyncIterator[tuple[Inputs, float]]:
+    """Yield the history piece by piece, oldest first, each with the share that is then done."""
+    at_s, steps, most_steps = start_s, FIRST_STEPS, MOST_STEPS
+    while at_s <= end_s:
+        last_s, reading = min(at_s + (steps - 1) * step_s, end_s), Reading(roster)
         try:
-            answer = from_json((await fetch(self.session, url)).data)
-        except ValueError:
-            answer = None
-        if dig(answer, "status") != "success":
-            raise NoReply("its answer is not that of the query API")
-        return objects(dig(answer, "data", "result"))
+            with reading.opened(name) as position:
+                reading.telemetry.position, reading.telemetry.source = position, Source(name)
+                await archive.read(at_s, last_s, step_s, reading.telemetry)
+        except NoReply as error:
+            if isinstance(error, TooMuch) and steps > 1:
+                steps = most_steps = max(steps // 4, 1)
+                continue
+            advice = f": {ADVICE[error.status]}" if error.status in ADVICE else ""
+            rest = f" What came before was sent, so go on with --start {at_s}." if at_s > start_s else ""
+            raise MeshcastError(f"Cannot query {name} ({error}){advice}.{rest}") from None
+        inputs = reading.finish()
+        yield inputs, (last_s - start_s + 1) / (end_s - start_s + 1)
+        readings = sum(len(batch.readings) for batch in inputs.batches)
+        at_s, most_steps = last_s + step_s, min(most_steps + most_steps // 4 + 1, MOST_STEPS)
+        steps = max(1, min(READINGS_PER_QUERY * steps // max(readings, 1), 4 * steps, most_steps))

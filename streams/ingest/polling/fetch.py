@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from collections.abc import Mapping
 from http import HTTPStatus
 from pathlib import Path
 from typing import NamedTuple
@@ -10,8 +11,10 @@ from urllib.request import url2pathname
 import aiohttp
 from yarl import URL
 
+from schemas.text import decode_json
 from streams.errors import MeshcastError
-from streams.ingest.collectors.prometheus import address_id
+from streams.ingest.labels import address_id
+from streams.ingest.loose import dig, number, text
 
 MAX_REPLY_BYTES = 64 << 20
 MAX_REPLY_LINES = 2_000_000
@@ -21,9 +24,9 @@ TOO_LARGE = f"its reply is over {MAX_REPLY_BYTES >> 20} MiB or {MAX_REPLY_LINES:
 class NoReply(Exception):
     """Says why, without the URL, which may hold a password or a key."""
 
-    def __init__(self, reason: str, status: int | None = None) -> None:
+    def __init__(self, reason: str, status: int | None = None, retry_after_s: float = 0) -> None:
         super().__init__(reason)
-        self.status = status
+        self.status, self.retry_after_s = status, retry_after_s
 
 
 class Fetched(NamedTuple):
@@ -58,9 +61,13 @@ def open_session(timeout_s: float) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(connector=connector, timeout=timeout, cookie_jar=aiohttp.DummyCookieJar())
 
 
-async def fetch(session: aiohttp.ClientSession, url: URL) -> Fetched:
+async def fetch(
+    session: aiohttp.ClientSession, url: URL, headers: Mapping[str, str] | None = None
+) -> Fetched:
     try:
-        fetched = await (asyncio.to_thread(read_file, url) if url.scheme == "file" else get(session, url))
+        fetched = await (
+            asyncio.to_thread(read_file, url) if url.scheme == "file" else get(session, url, headers)
+        )
     except TimeoutError:
         raise NoReply(f"no whole reply within {session.timeout.total:g} s") from None
     except aiohttp.ClientSSLError:
@@ -81,15 +88,25 @@ def read_file(url: URL) -> Fetched:
         return Fetched(file.read(MAX_REPLY_BYTES + 1), int(os.fstat(file.fileno()).st_mtime * 1000))
 
 
-async def get(session: aiohttp.ClientSession, url: URL) -> Fetched:
+async def get(session: aiohttp.ClientSession, url: URL, headers: Mapping[str, str] | None) -> Fetched:
     # A router on a stranger's roof must not be able to send the collector elsewhere.
-    async with session.get(url, allow_redirects=False) as response:
+    async with session.get(url, headers=headers, allow_redirects=False) as response:
         if response.status != HTTPStatus.OK:
             moved = "; give the address that it redirects to" if 300 <= response.status < 400 else ""
-            raise NoReply(f"it answered HTTP {response.status}{moved}", response.status)
+            reason = f"it answered HTTP {response.status}{moved}{await complaint(response)}"
+            raise NoReply(reason, response.status, number(response.headers.get("Retry-After")) or 0)
         body = bytearray()
         async for chunk in response.content.iter_chunked(1 << 16):
             body += chunk
             if len(body) > MAX_REPLY_BYTES:
                 break
         return Fetched(bytes(body))
+
+
+async def complaint(response: aiohttp.ClientResponse) -> str:
+    """The cause that a query API gives in JSON. An error page is not shown, since it may repeat the URL."""
+    try:
+        error = text(dig(decode_json(await response.content.read(1 << 16)), "error"))
+    except ValueError:
+        return ""
+    return f", {error[:200]!r}" if error else ""

@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from streams.errors import MeshcastError
-from streams.ingest.collectors.harvest import Source
 from streams.ingest.inputs import Inputs, Reading
 from streams.ingest.polling.fetch import Endpoint, NoReply, fetch, open_session
 from streams.ingest.roster import Roster
+from streams.ingest.telemetry import Source
 from streams.runtime.kafka.sink import Sink
 
 LONGEST_BACKOFF_S = 300
@@ -120,7 +120,7 @@ class Poller:
         """Send the inventory anew, since workers forget quiet routers, and drop outdated addresses."""
         while True:
             now_s = time.time()
-            await self.off_loop(self.roster.directory.forget, now_s - ADDRESS_LIFETIME_S)
+            await self.off_loop(self.roster.directory.forget, int(now_s - ADDRESS_LIFETIME_S) * 1000)
             await self.sink.send(await self.off_loop(self.roster.inventory_batches, [int(now_s * 1000)], 0))
             await asyncio.sleep(HOUSEKEEPING_S)
 

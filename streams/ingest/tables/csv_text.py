@@ -2,8 +2,9 @@
 
 import csv
 import io
+import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
@@ -13,13 +14,15 @@ import pyarrow as pa
 import pyarrow.csv
 
 from schemas.columns import Ints
+from streams.ingest.names import field_of
 from streams.ingest.options import MAX_COLUMNS, Unreadable
-from streams.ingest.tables.names import meaning
-from streams.ingest.tables.sheet import Sheet
+from streams.ingest.tables.sheet import Conventions, Sheet
 
 SEPARATORS = ",;\t|"
 MAX_TITLE_LINES = 50
 MAX_HEADER_BYTES = 4 << 20
+TITLE_UNIT = re.compile(rb"\b(bits|bytes) per second\b", re.IGNORECASE)
+"""Cacti gives the unit above the headings."""
 
 Refuse = Callable[[int, str, str], None]
 
@@ -45,7 +48,7 @@ def find_header(data: bytes) -> Header | None:
 
 
 def fields_of(header: Header) -> set[str]:
-    return {sense.field for name in header.names[:100] if (sense := meaning(name))}
+    return set(map(field_of, header.names[:100])) - {""}
 
 
 def likelihood(header: Header) -> tuple[int, int]:
@@ -58,17 +61,45 @@ def is_table(header: Header) -> bool:
     return "timestamp" in fields or len(fields) > 1
 
 
-def read_csv(data: bytes, header: Header, refuse: Refuse) -> Sheet:
-    """`data` has Unix line ends."""
+def read_csv(pieces: Iterable[tuple[int, bytes]], header: Header, refuse: Refuse) -> Iterator[Sheet]:
+    """Each piece has whole lines, with Unix ends, and comes with the position of its first."""
+    pieces = iter(pieces)
+    line, piece = next(pieces)
+    *title, heading, piece = (piece + b"\n" * (piece.count(b"\n") < header.line)).split(b"\n", header.line)
+    unit = TITLE_UNIT.search(b"".join(title))
+    conventions, line = Conventions(header.separator == ",", unit and unit[0].decode()), line + header.line
+    # InfluxDB heads each series' rows anew, with annotations in version 2, and so do files that were joined.
+    opening = b"".join(re.split(rb"(?<=[,;\t|])", heading, maxsplit=2)[:2])
+    starts = (b"name,time,", b"name,tags,") if heading.startswith(b"name,") else (opening,)
+    again = re.compile(
+        rb"\n(?:#(?:group|datatype|default),.*\n)*((?:%s).*)" % b"|".join(map(re.escape, starts))
+    )
+    while line:
+        # A quoted cell may hold a line end.
+        for _, more in islice(pieces, piece.count(b'"') % 2):
+            piece += more
+        bodies: list[bytes] = []
+        piece, at = b"\n" + piece, 0
+        for found in again.finditer(piece) if any(b"\n" + start in piece for start in starts) else ():
+            bodies += piece[at : found.start()], b"\n" * found[0].count(b"\n")
+            at = found.end()
+            if found[1] != heading and (other := find_header(found[1])):
+                body = b"".join(bodies)[1:]
+                yield read_rows(body + b"\n", line, header, conventions, refuse)
+                bodies, line, heading, header = [], line + body.count(b"\n") + 1, found[1], other
+        yield read_rows(b"".join([*bodies, piece[at:]])[1:], line, header, conventions, refuse)
+        line, piece = next(pieces, (0, b""))
+
+
+def read_rows(body: bytes, line: int, header: Header, conventions: Conventions, refuse: Refuse) -> Sheet:
     if len(header.names) > MAX_COLUMNS:
         raise Unreadable(f"it has over {MAX_COLUMNS:,} columns: export it with a row for each reading")
-    body = b"".join(data.split(b"\n", header.line)[header.line :])
     table = read_regular(body, header)
     if table is None:
-        table, lines = read_ragged(body.decode(), header, refuse)
+        table, lines = read_ragged(body.decode(), line, header, refuse)
     else:
-        lines = np.arange(len(table)) + header.line + 1
-    return Sheet(table.rename_columns(header.names), lines, header.separator == ",")
+        lines = line + np.arange(len(table))
+    return Sheet(table.rename_columns(header.names), lines, conventions)
 
 
 def read_regular(body: bytes, header: Header) -> pa.Table | None:
@@ -79,7 +110,7 @@ def read_regular(body: bytes, header: Header) -> pa.Table | None:
     try:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(body),
-            pyarrow.csv.ReadOptions(column_names=columns, block_size=16 << 20),
+            pyarrow.csv.ReadOptions(column_names=columns, block_size=len(body) + 1, use_threads=False),
             pyarrow.csv.ParseOptions(delimiter=header.separator, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(columns, pa.string())),
         )
@@ -88,14 +119,14 @@ def read_regular(body: bytes, header: Header) -> pa.Table | None:
     return table if len(table) == body.count(b"\n") + (not body.endswith(b"\n")) else None
 
 
-def read_ragged(body: str, header: Header, refuse: Refuse) -> tuple[pa.Table, Ints]:
+def read_ragged(body: str, first: int, header: Header, refuse: Refuse) -> tuple[pa.Table, Ints]:
     reader = csv.reader(io.StringIO(body), delimiter=header.separator, skipinitialspace=True, strict=True)
-    rows, line = {}, header.line + 1
+    rows, line = {}, first
     try:
         for row in reader:
             if any(map(str.strip, row)):
                 rows[line] = row
-            line = header.line + reader.line_num + 1
+            line = first + reader.line_num
     except csv.Error as error:
         raise Unreadable(f"the row is not valid CSV ({error}): check its quotes", line) from None
     width, widths = len(header.names), Counter(map(len, rows.values()))

@@ -3,13 +3,15 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from contextlib import suppress
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from schemas.columns import Ints
+from streams.ingest.names import scale_of
 from streams.ingest.options import Unreadable
-from streams.ingest.tables.names import scale_of
+from streams.ingest.tables.sheet import Ambiguous, Conventions, is_text
 from streams.ingest.traffic import DECIMAL
 
 STYLES = {
@@ -21,6 +23,7 @@ CELL = re.compile(r"([+-]?[.,]?\d[\d.,]*(?:[eE][+-]?\d+)?) ?([A-Za-z/]*)")
 GROUPING = re.compile("(?<=\\d)[ '\u2019](?=\\d{3}(?!\\d))")
 MINUS_SIGNS = str.maketrans("\u2212\u2013", "--")
 ABSENT = {"", "-", "nan", "null", "none", "n/a", "na", "undefined"}
+POSITIVE = r"^\s*\+?[0.,]*[1-9]"
 SMALL = {"latitude", "longitude", "gain_dbi", "tx_power_dbm", "noise_dbm", "signal_dbm"}
 """These never reach a thousand, so a lone mark in them is the decimal one."""
 SHORTENED = r"^\d([.,]\d{0,5})?E\+\d\d$"
@@ -56,36 +59,63 @@ def styles_shown(column: pa.ChunkedArray, cells: Iterable[str]) -> set[str]:
     return shown
 
 
+def upright(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A dashboard negates one direction, to draw it below the axis. A lone -1 marks a gap instead."""
+    if not (is_text(column) or pa.types.is_signed_integer(column.type) or pa.types.is_floating(column.type)):
+        return column
+    if not is_text(column):
+        low, high = pc.min_max(column).as_py().values()
+        return pc.abs(column) if low and low < 0 and low != -1 and high <= 0 else column
+    if pc.any(pc.match_substring_regex(column[:100], POSITIVE)).as_py():
+        return column
+    is_flipped = not pc.any(pc.match_substring_regex(column, POSITIVE)).as_py()
+    is_flipped &= not pc.all(pc.match_substring_regex(column, r"^\s*(-1|[^1-9]*)\s*$")).as_py()
+    return pc.utf8_ltrim(column, " -\u2212\u2013") if is_flipped else column
+
+
 def read_numbers(
     columns: dict[str, pa.ChunkedArray],
     scales: dict[str, float | None],
     positions: Ints,
-    point_is_decimal: bool,
+    conventions: Conventions,
     decimal: str | None,
 ) -> dict[str, pa.ChunkedArray]:
-    """Respell text columns as plain numbers in their fields' units. Other text stays, to be refused."""
-    odd = {field: odd_cells(column) for field, column in columns.items()}
-    if not any(odd.values()) and set(scales.values()) <= {1}:
-        return columns
-    shown = {field: styles_shown(columns[field], cells) for field, cells in odd.items()}
-    everywhere = set().union(*shown.values())
-    respelled = {}
-    for field, column in columns.items():
-        marks = {decimal} if decimal else shown[field] or everywhere
-        scale, plain = scales[field], []
+    """Respell columns as plain numbers in their fields' units. Other text stays, to be refused."""
+    done = {field: plain(column) for field, column in columns.items() if scales[field] == 1}
+    texts = {field: column.cast(pa.string()) for field, column in columns.items() if done.get(field) is None}
+    odd = {field: odd_cells(column) for field, column in texts.items()}
+    shown = {field: styles_shown(texts[field], odd[field]) for field in texts if is_text(columns[field])}
+    conventions.decimal_marks.update(*shown.values())
+    for field, column in texts.items():
+        marks = (
+            ({decimal} if decimal else shown[field] or conventions.decimal_marks)
+            if field in shown
+            else {"point"}
+        )
+        scale, respelled = scales[field], []
         cells = odd[field] if scale else column.unique().drop_null().to_pylist()
         for cell in cells:
             try:
-                plain.append(respell(cell, field, scale, marks, point_is_decimal))
-            except ValueError as error:
+                respelled.append(respell(cell, field, scale, marks, conventions.point_is_decimal))
+            except Unreadable as error:
                 position = positions[pc.index(column, cell).as_py()]
-                raise Unreadable(f"{field} {cell[:80]!r} {error}", position) from None
+                raise type(error)(f"{field} {cell[:80]!r} {error}", position) from None
         index = pc.index_in(column, pa.array(cells, column.type))
         if scale not in (None, 1):
             column = pc.multiply(pc.if_else(pc.is_null(index), column, None).cast(pa.float64()), scale)
-        replacements = pa.array(plain, pa.string()).take(index)
-        respelled[field] = pc.if_else(pc.is_null(index), column.cast(pa.string()), replacements)
-    return respelled
+        replacements = pa.array(respelled, pa.string()).take(index)
+        done[field] = pc.if_else(pc.is_null(index), column.cast(pa.string()), replacements)
+    return done
+
+
+def plain(column: pa.ChunkedArray) -> pa.ChunkedArray | None:
+    """The column as numbers, if it has a type or only digits, which is far quicker to find out."""
+    if is_text(column):
+        with suppress(pa.ArrowInvalid):
+            column[:1].cast(pa.uint64())
+            return column.cast(pa.uint64())
+        return None
+    return column
 
 
 def respell(
@@ -97,16 +127,17 @@ def respell(
         return None if cell.strip().lower() in ABSENT else cell
     if unit and (scale := scale_of(unit, field)) is None:
         return cell
-    if scale is None:
-        raise ValueError("has no unit: name the column as in `rx_bps` or `rx (Mbit/s)`, or pass --unit")
+    if scale is None and digits.strip("0.,-"):
+        raise Unreadable("has no unit: name the column as in `rx_bps` or `rx (Mbit/s)`, or pass --unit")
     if len(styles) > 1 and ("," in digits or "." in digits):
         written = {"comma" if "," in digits else "point"}
         styles = written if field in SMALL or (not marks and point_is_decimal and "." in digits) else marks
         if len(styles) != 1:
-            raise ValueError(
+            raise Ambiguous(
                 "could have a decimal mark or a thousands mark: pass --decimal point or --decimal comma"
             )
-    return repr(float(ungrouped(digits, styles)) * scale)
+    number = ungrouped(digits, styles)
+    return number if scale == 1 else repr(float(number) * (scale or 0))
 
 
 def ungrouped(digits: str, styles: set[str]) -> str:

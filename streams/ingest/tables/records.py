@@ -1,102 +1,117 @@
-"""Tables of records, from any file, on their way into the intake."""
+"""Takes a table piece by piece: as records if its rows say outright whose they are, else as an export."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic_core import to_json
 
-from streams.ingest.collectors.harvest import Document, Harvest
-from streams.ingest.collectors.prometheus import EXPORTER_PORT
-from streams.ingest.options import MAX_COLUMNS, MAX_ROWS, Options, Unreadable
-from streams.ingest.tables.exports import as_records
-from streams.ingest.tables.names import is_field, meaning
+from streams.ingest.loose import column_of
+from streams.ingest.names import COUNTERS, TRAFFIC, fold, is_field, meaning
+from streams.ingest.options import Options, Unreadable
+from streams.ingest.tables.exports import NoTraffic, add_export, is_influx, label_headings, other_labels
 from streams.ingest.tables.numbers import SHORTENED
-from streams.ingest.tables.sheet import Sheet, is_text
-from streams.ingest.tables.tidy import TRAFFIC, tidy
+from streams.ingest.tables.sheet import Ambiguous, Sheet, is_text
+from streams.ingest.tables.tidy import Found, columns_by_field, tidy
+from streams.ingest.telemetry import Document, Telemetry
 
 MAX_KEYS = 200
 KIND_SHOWN_BY = {
-    "route": {"neighbors"},
+    "route": {"neighbors", "routes"},
     "channel": {"target"},
-    "antenna": {"gain_dbi", "tx_power_dbm", "latitude"},
+    "antenna": {"gain_dbi", "tx_power_dbm", "latitude", "faces"},
 }
+MEASUREMENTS = ({"rx_bytes", "tx_bytes"}, {"rx_bps", "tx_bps"}, {"bps"})
 
 
-def read_parquet(source: Any) -> Sheet:
-    """`source` is a path or an Arrow buffer."""
-    import pyarrow.parquet as pq
+class TableReader:
+    """Reads one file's table, or the several tables of a database's export."""
 
-    try:
-        metadata = pq.read_metadata(source)
-        if metadata.num_rows > MAX_ROWS or metadata.num_columns > MAX_COLUMNS:
-            raise Unreadable(f"it has over {MAX_ROWS:,} rows or {MAX_COLUMNS:,} columns: split it")
-        labels = [name for name in ("node_id", "interface", "mesh", "kind") if name in metadata.schema.names]
-        table = pq.ParquetFile(source, metadata=metadata, read_dictionary=labels).read()
-    except (pa.ArrowException, OSError, UnicodeError):
-        raise Unreadable("it is not a whole Parquet file: write or copy it again") from None
-    return Sheet(table, np.arange(1, len(table) + 1))
+    def __init__(self, telemetry: Telemetry, options: Options) -> None:
+        self.telemetry, self.options = telemetry, options
+        self._labels: dict[tuple[str, ...], list[str] | None] = {}
+        """For each table's headings, those of an export's label columns, or None for records."""
+        self._no_traffic: NoTraffic | None = None
+        self._has_traffic = False
+
+    def read(self, sheets: Iterable[Sheet]) -> None:
+        held: list[Sheet] = []
+        for sheet in sheets:
+            if held and held[0].table.schema != sheet.table.schema:
+                self.add(joined(held, is_last=True))
+                held = []
+            held.append(sheet)
+            # Trying again only when the rows have doubled keeps a long ambiguous file from taking for ever.
+            if len(held).bit_count() == 1:
+                with suppress(Ambiguous):
+                    self.add(joined(held, is_last=False))
+                    held = []
+        if held:
+            self.add(joined(held, is_last=True))
+        if self._no_traffic and not self._has_traffic:
+            raise self._no_traffic
+
+    def add(self, sheet: Sheet) -> None:
+        if not len(sheet.table):
+            return
+        found, headings = columns_by_field(sheet.table), tuple(sheet.table.column_names)
+        if "timestamp" not in found:
+            hint = "" if found.keys() & TRAFFIC else ", or pass the file as --inventory"
+            raise Unreadable(f"the table has no timestamp column: add one{hint}")
+        for column in (column for field in COUNTERS for _, column in found.get(field, ()) if is_text(column)):
+            if pc.any(pc.match_substring_regex(column[:10_000], SHORTENED)).as_py():
+                self.telemetry.warn(
+                    "a spreadsheet seems to have rounded counters (5.2375E+11), which spoils the rates"
+                )
+        if headings not in self._labels:
+            self._labels[headings] = None if are_records(found) else label_headings(found, len(sheet.table))
+        try:
+            if (labels := self._labels[headings]) is None:
+                add_records(tidy(sheet, self.options), self.telemetry)
+            else:
+                add_export(sheet, found, labels, self.options, self.telemetry)
+            self._has_traffic = True
+        except NoTraffic as error:
+            self._no_traffic = error
+
+
+def joined(sheets: list[Sheet], is_last: bool) -> Sheet:
+    table = pa.concat_tables([sheet.table for sheet in sheets])
+    positions = np.concatenate([sheet.positions for sheet in sheets])
+    return replace(sheets[0], table=table, positions=positions, is_last=is_last)
+
+
+def are_records(found: Found) -> bool:
+    if "kind" in found or not found.keys() & (TRAFFIC | {"value", "quality"}):
+        return "kind" in found or any(found.keys() & signs for signs in KIND_SHOWN_BY.values())
+    ports = (
+        sense.port for field in COUNTERS for heading, _ in found.get(field, ()) if (sense := meaning(heading))
+    )
+    if any(ports) or "direction" in found or not any(found.keys() >= fields for fields in MEASUREMENTS):
+        return "target" in found and not found.keys() & TRAFFIC and "tq" not in dict(found.get("quality", ()))
+    routers = [fold(heading) for heading, _ in found.get("node_id", ())]
+    has_more = found.keys() & {"agent", "source", "uptime"} or is_influx(found)
+    return "nodeid" in routers or (len(routers) == 1 and not has_more and not other_labels(found))
+
+
+def add_records(sheet: Sheet, telemetry: Telemetry) -> None:
+    table, fields = sheet.table, set(sheet.table.column_names)
+    if "kind" not in fields and not fields & TRAFFIC:
+        kind = next((kind for kind, signs in KIND_SHOWN_BY.items() if fields & signs), "traffic")
+        table = table.append_column("kind", pa.repeat(kind, len(table)))
+    telemetry.intake.add_table(table, sheet.positions)
 
 
 def tabulate(documents: Sequence[Document]) -> Sheet:
-    """Lay JSON objects out as columns. A list becomes its JSON, as in a CSV cell."""
+    """Lay JSON objects out as columns."""
     positions, records = zip(*documents, strict=True)
-    keys = sorted(filter(is_field, set().union(*records)))
+    keys = sorted(filter(is_field, set[Any]().union(*records)))
     if len(keys) > MAX_KEYS:
         raise Unreadable(f"its records spell their fields in over {MAX_KEYS} ways: keep to one")
     if len(records) == 1 and all(isinstance(records[0][key], dict | list) for key in keys):
         raise Unreadable('it holds whole columns: save an object for each record (pandas: orient="records")')
     columns = {key: column_of([record.get(key) for record in records]) for key in keys}
     return Sheet(pa.table(columns), np.array(positions))
-
-
-def column_of(values: list[Any]) -> pa.Array:
-    types = set(map(type, values)) - {type(None)}
-    if types <= {str}:
-        return pa.array(values, pa.string())
-    if types <= {int, float}:
-        try:
-            return pa.array(values, pa.int64() if types == {int} else pa.float64())
-        except (OverflowError, pa.ArrowInvalid):
-            pass
-    return pa.array([value if value is None else cell_of(value) for value in values], pa.string())
-
-
-def cell_of(value: Any) -> str:
-    if isinstance(value, list):
-        return to_json(value).decode()
-    if isinstance(value, float):
-        return f"{value:.17e}"  # Unlike a typed 1.234, this cannot be taken for thousands.
-    # An object could hold anything, and is no field's value: the NUL has it refused, unquoted.
-    return "\0" if isinstance(value, dict | bool) else str(value)
-
-
-def add_sheet(sheet: Sheet, harvest: Harvest, options: Options, by_record: bool = False) -> None:
-    """`by_record` leaves missing fields to be refused one record at a time, as in JSON."""
-    if not len(sheet.table):
-        return
-    from_prometheus = "instance" in sheet.table.column_names
-    sheet = sheet if by_record else as_records(sheet, options)
-    warn_of_rounding(sheet.table, harvest)
-    sheet = tidy(sheet, options)
-    table, fields = sheet.table, set(sheet.table.column_names)
-    if "kind" not in fields and not fields & TRAFFIC:
-        kind = next((kind for kind, signs in KIND_SHOWN_BY.items() if fields & signs), "traffic")
-        table = table.append_column("kind", pa.repeat(kind, len(table)))
-    if not by_record and not ("timestamp" in fields and fields & {"node_id", "source"}):
-        missing = "node_id" if "timestamp" in fields else "timestamp"
-        hint = "" if "timestamp" in fields or fields & TRAFFIC else ", or pass the file as --inventory"
-        raise Unreadable(f"the table has no {missing} column: add one{hint}")
-    if from_prometheus and "node_id" in fields:
-        node_ids = pc.replace_substring_regex(table["node_id"].cast(pa.string()), f"{EXPORTER_PORT}$", "")
-        table = table.set_column(table.column_names.index("node_id"), "node_id", node_ids)
-    harvest.intake.add_table(table, sheet.positions)
-
-
-def warn_of_rounding(table: pa.Table, harvest: Harvest) -> None:
-    for heading, column in zip(table.column_names, table.columns, strict=True):
-        is_counter = (sense := meaning(heading)) and sense.field.endswith("_bytes") and is_text(column)
-        if is_counter and pc.any(pc.match_substring_regex(column, SHORTENED)).as_py():
-            harvest.warn("a spreadsheet seems to have rounded counters (5.2375E+11), which spoils the rates")

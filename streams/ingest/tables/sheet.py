@@ -1,10 +1,29 @@
-"""A table as it was read, before its headings and cells are understood."""
+"""A table, or a piece of a long one, before its headings and cells are understood."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from schemas.columns import Ints
+from streams.ingest.options import MAX_COLUMNS, MAX_ROWS, Unreadable
+
+PIECE_ROWS = 100_000
+
+
+@dataclass
+class Conventions:
+    """How a file spells things, as far as its pieces have shown so far."""
+
+    point_is_decimal: bool = True
+    """False for semicolons and tabs, which come from lands where 1.234 may be over a thousand."""
+    unit: str | None = None
+    """Of the rates, where a line above the headings gives it."""
+    date_order: str | None = None
+    decimal_marks: set[str] = field(default_factory=set)
 
 
 @dataclass
@@ -12,9 +31,44 @@ class Sheet:
     table: pa.Table
     positions: Ints
     """Each row's line in the file, or else its number."""
-    point_is_decimal: bool = True
-    """False for semicolons and tabs, which come from lands where 1.234 may be over a thousand."""
+    conventions: Conventions = field(default_factory=Conventions)
+    is_last: bool = True
+
+
+class Ambiguous(Unreadable):
+    """A cell could mean two things, which later rows may still settle."""
+
+
+def read_parquet(source: Any, base: int = 0) -> Iterator[Sheet]:
+    """Yield one piece or more. `source` is a path, an open file or an Arrow buffer."""
+    import pyarrow.parquet as pq
+
+    try:
+        metadata = pq.read_metadata(source)
+        if metadata.num_rows > MAX_ROWS or metadata.num_columns > MAX_COLUMNS:
+            raise Unreadable(f"it has over {MAX_ROWS:,} rows or {MAX_COLUMNS:,} columns: split it")
+        labels = [name for name in ("node_id", "interface", "mesh", "kind") if name in metadata.schema.names]
+        file = pq.ParquetFile(source, metadata=metadata, read_dictionary=labels, pre_buffer=False)
+        if not metadata.num_rows:
+            yield from pieces_of(file.read(), base)
+        for rows in file.iter_batches(PIECE_ROWS, use_threads=False):
+            yield from pieces_of(pa.table(rows).replace_schema_metadata(metadata.metadata), base)
+            base += len(rows)
+    except (pa.ArrowException, OSError, UnicodeError):
+        raise Unreadable("it is not a whole Parquet file: write or copy it again") from None
+
+
+def pieces_of(table: pa.Table, base: int) -> Iterator[Sheet]:
+    for start in range(0, max(len(table), 1), PIECE_ROWS):
+        piece = table.slice(start, PIECE_ROWS)
+        yield Sheet(piece, base + start + 1 + np.arange(len(piece)))
 
 
 def is_text(column: pa.ChunkedArray) -> bool:
     return bool(pa.types.is_string(column.type) or pa.types.is_large_string(column.type))
+
+
+def is_filled(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if is_text(column):
+        return pc.not_equal(pc.utf8_trim_whitespace(column), "").fill_null(False)
+    return pc.is_valid(column)

@@ -1,95 +1,90 @@
-"""The one place where a table's headings and cells become the records' fields."""
+"""Turns a table of records, however it is headed and typed, into the records' fields and units."""
 
 import re
-import unicodedata
 from collections import defaultdict
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from schemas.text import clean_label
+from streams.ingest.names import FIELDS, RATES, TRAFFIC, field_of, fold, if_type_of, meaning, rank, scale_of
 from streams.ingest.options import Options, Unreadable
 from streams.ingest.tables.dates import read_dates
-from streams.ingest.tables.names import Meaning, fold, meaning, scale_of
-from streams.ingest.tables.numbers import read_numbers
-from streams.ingest.tables.sheet import Sheet, is_text
+from streams.ingest.tables.numbers import read_numbers, upright
+from streams.ingest.tables.sheet import Sheet, is_filled, is_text
 from streams.ingest.traffic import distinct
 
-LABELS = {
-    "kind",
-    "mesh",
-    "node_id",
-    "interface",
-    "peer",
-    "name",
-    "source",
-    "target",
-    "medium",
-    "aliases",
-}
-LISTS = {"neighbors", "routes"}
+INVENTORY_ONLY = {"aliases", "source_interface", "target_interface"}
+TEXTS = {"kind", "mesh", "node_id", "interface", "peer", "name", "source", "target", "medium", "faces"}
+TEXTS |= INVENTORY_ONLY | {"duplex", "if_type", "neighbors", "routes"}
 LIST_KEY = re.compile(r'(?<=[{,])\s*"([\w -]+)"\s*:')
-RATES = {"rx_bps", "tx_bps", "bps"}
-TRAFFIC = RATES | {"rx_bytes", "tx_bytes"}
+DUPLEX = {"full": "true", "half": "false"}
+
+Found = dict[str, list[tuple[str, pa.ChunkedArray]]]
+"""A table's headings and columns by what they mean, the best first. The unknown ones are under ''."""
+
+
+def columns_by_field(table: pa.Table) -> Found:
+    found: Found = defaultdict(list)
+    for heading, column in sorted(
+        zip(table.column_names, table.columns, strict=True), key=lambda c: rank(c[0])
+    ):
+        # Outside Telegraf's tags, `index` is more often a row's number than a port's.
+        found["" if fold(heading) == "index" else field_of(heading)].append((heading, column))
+    return dict(found)
 
 
 def tidy(sheet: Sheet, options: Options) -> Sheet:
     """Keep the known columns, under their fields' names and in their units, and the rows with content."""
-    columns, scales = choose_columns(sheet.table, options)
-    typed = {
-        field: column for field, column in columns.items() if field not in LABELS | LISTS | {"timestamp"}
-    }
-    texts = {field: column for field, column in typed.items() if is_text(column) or scales[field] != 1}
-    texts = {field: column.cast(pa.string()) for field, column in texts.items()}
-    decimal = options.decimal if any(map(is_text, typed.values())) else "point"
-    columns |= read_numbers(texts, scales, sheet.positions, sheet.point_is_decimal, decimal)
-    columns |= {field: trimmed(columns[field], field) for field in (LABELS | LISTS) & columns.keys()}
-    table, positions = pa.table(columns), sheet.positions
+    columns, scales = choose_columns(columns_by_field(sheet.table), options.unit or sheet.conventions.unit)
+    numbers = {field: column for field, column in columns.items() if field not in TEXTS | {"timestamp"}}
+    numbers |= {field: upright(numbers[field]) for field in numbers.keys() & {"rx_bps", "tx_bps"}}
+    columns |= read_numbers(numbers, scales, sheet.positions, sheet.conventions, options.decimal)
+    columns |= {field: trimmed(columns[field], field) for field in TEXTS & columns.keys()}
+    sheet = replace(sheet, table=pa.table(columns))
     if columns and all(column.null_count or is_text(column) for column in columns.values()):
         filled = np.asarray(reduce(pc.or_, map(is_filled, columns.values())))
         if not filled.all():
-            table, positions = table.filter(filled), positions[filled]
-    if "timestamp" in columns and len(table):
-        dates = read_dates(table["timestamp"], positions, options)
-        table = table.set_column(table.column_names.index("timestamp"), "timestamp", dates)
-    return Sheet(table, positions)
+            sheet = replace(sheet, table=sheet.table.filter(filled), positions=sheet.positions[filled])
+    if "timestamp" in columns and len(table := sheet.table):
+        keys = [table[field] for field in columns.keys() & (TEXTS | {"if_index"}) - {"neighbors", "routes"}]
+        dates = read_dates(table["timestamp"], sheet, options, keys)
+        sheet.table = table.set_column(table.column_names.index("timestamp"), "timestamp", dates)
+    return sheet
 
 
 def choose_columns(
-    table: pa.Table, options: Options
+    found: Found, unit: str | None
 ) -> tuple[dict[str, pa.ChunkedArray], dict[str, float | None]]:
-    found: dict[str, list[tuple[Meaning, str, pa.ChunkedArray]]] = defaultdict(list)
-    for heading, column in zip(table.column_names, table.columns, strict=True):
-        if (sense := meaning(heading)) and sense.field not in ("metric", "value"):
-            found[sense.field].append((sense, heading, column))
     if "node_id" not in found:
         # With no other name for the router, `device` is the router and not its interface.
-        found["node_id"] = [one for one in found["interface"] if fold(one[1]) == "device"]
-        found["interface"] = [one for one in found["interface"] if fold(one[1]) != "device"]
+        devices = [one for one in found.get("interface", ()) if fold(one[0]) == "device"]
+        found["node_id"] = found.get("agent") or devices
+        found["interface"] = [one for one in found.get("interface", ()) if one not in found["node_id"]]
+    found.setdefault("uptime_s", [one for one in found.get("uptime", ()) if fold(one[0]) == "uptime"])
+    found = {field: group for field, group in found.items() if group and field in FIELDS | INVENTORY_ONLY}
+    scales = {field: sense.scale for field, group in found.items() if (sense := meaning(group[0][0]))}
     # Beside columns that do measure traffic, one called `Total` or `In` is not worth a question.
-    measured = {field for field in TRAFFIC if any(sense.scale for sense, _, _ in found.get(field, ()))}
+    measured = {field for field in TRAFFIC if scales.get(field)}
     spare = RATES if measured - RATES else {"bps"} if found.keys() >= {"rx_bps", "tx_bps"} else set()
     spare = spare | (found.keys() - RATES if measured else set())
-    columns, scales = {}, {}
-    for field, candidates in found.items():
-        candidates.sort(key=lambda one: one[0].rank)
-        if not candidates or (field in spare and not candidates[0][0].scale):
-            continue
-        sense, heading, column = candidates[0]
-        for _, other_heading, other in candidates[1:]:
-            if fold(other_heading) == fold(heading):
-                column = merged(column, other, heading)
-            elif (fold(heading), fold(other_heading)) == ("time", "date"):
-                column = with_date(column, other)
-        columns[field], scales[field] = column, sense.scale or assumed_scale(field, options)
+    columns = {}
+    for field, ((heading, column), *others) in found.items():
+        if scales[field] or field not in spare:
+            for twin in (other for other_heading, other in others if fold(other_heading) == fold(heading)):
+                column = merged(column, twin, heading)
+            columns[field] = time_column(found, column) if field == "timestamp" else column
+            scales[field] = scales[field] or assumed_scale(field, unit)
     return columns, scales
 
 
-def assumed_scale(field: str, options: Options) -> float | None:
+def assumed_scale(field: str, unit: str | None) -> float | None:
     if field.endswith(("_dbi", "_dbm")):
         return 1.0
-    return scale_of(options.unit, field) if options.unit and field in RATES else None
+    return scale_of(unit, field) if unit and field in RATES else None
 
 
 def merged(first: pa.ChunkedArray, second: pa.ChunkedArray, heading: str) -> pa.ChunkedArray:
@@ -100,7 +95,15 @@ def merged(first: pa.ChunkedArray, second: pa.ChunkedArray, heading: str) -> pa.
     return pc.if_else(is_filled(first), first, second)
 
 
-def with_date(time: pa.ChunkedArray, date: pa.ChunkedArray) -> pa.ChunkedArray:
+def time_column(found: Found, time: pa.ChunkedArray | None = None) -> pa.ChunkedArray:
+    """The date may stand in a column of its own."""
+    (heading, first), *others = found["timestamp"]
+    time = first if time is None else time
+    date = next(
+        (column for other, column in others if (fold(heading), fold(other)) == ("time", "date")), None
+    )
+    if date is None:
+        return time
     time, date = time.cast(pa.string()), date.cast(pa.string())
     of_day = pc.match_substring_regex(time, r"^\s*\d\d?:\d\d")
     return pc.if_else(of_day, pc.binary_join_element_wise(date, time, " "), time)
@@ -111,19 +114,15 @@ def trimmed(column: pa.ChunkedArray, field: str) -> pa.ChunkedArray:
         return column
     codes, texts = distinct(column)
     cells = texts.to_pylist()
-    clean = [unicodedata.normalize("NFC", cell.strip()).replace("\xa0", " ") for cell in cells]
-    if field == "kind":
-        clean = [cell.lower() for cell in clean]
-    elif field in LISTS:
+    clean = list(map(clean_label, cells))
+    if field == "if_type":
+        return pa.chunked_array([pa.array(map(if_type_of, clean), pa.int64()).take(codes)])
+    if field in ("kind", "duplex"):
+        clean = [DUPLEX.get(cell.lower(), cell.lower()) for cell in clean]
+    elif field in ("neighbors", "routes"):
         clean = [LIST_KEY.sub(lambda key: f'"{list_key(key[1])}":', cell) for cell in clean]
     return column if clean == cells else pa.chunked_array([pa.array(clean, pa.string()).take(codes)])
 
 
 def list_key(key: str) -> str:
     return {"nodeid": "node_id", "nexthop": "next_hop"}.get(fold(key), key.lower())
-
-
-def is_filled(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    if is_text(column):
-        return pc.not_equal(pc.utf8_trim_whitespace(column), "").fill_null(False)
-    return pc.is_valid(column)

@@ -1,0 +1,119 @@
+"""Tells apart routers and ports that share a name, by their other labels.
+
+Labels may differ for one series, too: two Prometheus servers scrape one router, or an upgrade changes a tag.
+So series of one name are kept apart only where their values show that they measure different things.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from schemas.columns import Floats, run_starts
+from streams.errors import MeshcastError
+from streams.ingest.addresses import AddressBook
+from streams.ingest.labels import Labels
+
+if TYPE_CHECKING:
+    from streams.ingest.points import Pair
+
+ORIGIN = "exported as"
+"""The label that says which file and column a total rate came from, since its heading may not tell it all."""
+RATE_TOLERANCE, COUNTER_TOLERANCE = 0.05, 0.001
+
+Track = tuple[bool, Floats]
+"""Whether they are counters, and [(time, received, sent), reading] in order of time."""
+
+
+def tell_apart(series: list[Labels], pairs: list[Pair], addresses: AddressBook, now_ms: int) -> list[Labels]:
+    """Return the series under names that tell them apart, and enter each agent's address in the book."""
+    ports: dict[tuple[str, str], dict[Labels, list[int]]] = defaultdict(lambda: defaultdict(list))
+    has_traffic = np.zeros(len(series), bool)
+    for _, values, _ in pairs:
+        has_traffic[values.series] = True
+    for number in np.flatnonzero(has_traffic).tolist():
+        one = series[number]
+        ports[one.mesh, one.router][one._replace(agent="", others=(), if_type=None)].append(number)
+    rivals = [group for router in ports.values() for group in router.values() if len(group) > 1]
+    tracks = tracks_of([number for group in rivals for number in group], pairs) if rivals else {}
+    for name, router in ports.items():
+        groups = router.values()
+        agents = {series[number].agent for group in groups for number in group} - {""}
+        # Two agents of one name are two routers, unless a port that both have shows otherwise.
+        if len(agents) > 1 and all(len({series[number].agent for number in group}) == 1 for group in groups):
+            addresses.namesakes.setdefault(name, set()).add("agent")
+        for a, b in (pair for group in groups for pair in pairwise(group)):
+            if disagree(tracks[a], tracks[b]):
+                addresses.namesakes.setdefault(name, set()).update(difference(series[a], series[b]))
+    series = [
+        one.qualified(keys) if (keys := addresses.namesakes.get((one.mesh, one.router))) else one
+        for one in series
+    ]
+    return named_by_agent(series, addresses, now_ms)
+
+
+def difference(a: Labels, b: Labels) -> set[str]:
+    first, second = a.extras(), b.extras()
+    keys = {key for key in first | second if first.get(key) != second.get(key)}
+    if keys == {ORIGIN}:
+        origins = " and ".join(one.get(ORIGIN, "another table") for one in (first, second))
+        raise MeshcastError(
+            f"{origins} give {a.router!r} different rates for the same times. If they are two directions"
+            " or two ports, say so in the headings, as in `roof-1 eth0 rx`."
+        )
+    return {"agent"} if "agent" in keys else keys - {ORIGIN}
+
+
+def named_by_agent(series: list[Labels], addresses: AddressBook, now_ms: int) -> list[Labels]:
+    """A router's name may stand on only some of its points. Its agent's address is on all."""
+    names, agents = defaultdict(set), defaultdict(set)
+    for router, agent in {(one.router, one.agent) for one in series if one.agent not in ("", one.router)}:
+        names[agent].add(router)
+        agents[router].add(agent)
+    found = {agent: name for agent, (name, *more) in names.items() if not more and len(agents[name]) == 1}
+    for agent, name in found.items():
+        addresses.claim(name, agent, now_ms)
+    return [one._replace(router=found[one.router]) if one.router in found else one for one in series]
+
+
+def tracks_of(numbers: list[int], pairs: list[Pair]) -> dict[int, Track]:
+    tracks: dict[int, Track] = {}
+    for measure in dict.fromkeys(metric for metric, _, _ in pairs):
+        parts = []
+        for _, rx, tx in (pair for pair in pairs if pair[0] == measure):
+            rows = np.isin(rx.series, numbers)
+            columns = rx.series, rx.time_ms, rx.value, rx.value if tx is None else tx
+            parts.append(np.array([column[rows] for column in columns], float))
+        table = np.concatenate(parts, axis=1)
+        table = table[:, np.lexsort(table[1::-1])]
+        for track in np.split(table, run_starts(table[0])[1:], axis=1) if table.size else ():
+            # Relayed bytes are often none at all, and then show nothing.
+            if measure.port != "bat0.forward" or int(track[0, 0]) not in tracks:
+                tracks.setdefault(int(track[0, 0]), (measure.field == "rx_bytes", track[1:]))
+    return tracks
+
+
+def disagree(a: Track, b: Track) -> bool:
+    """Whether two series run side by side, and mostly differ by more than their timing explains."""
+    (are_counters, (times, *values)), (_, (other_times, *others)) = a, b
+    if a[0] != b[0]:
+        return False
+    after = np.minimum(np.searchsorted(other_times, times), len(other_times) - 1)
+    apart = np.minimum(
+        np.abs(other_times[after] - times), np.abs(other_times[np.maximum(after - 1, 0)] - times)
+    )
+    step = np.median(np.diff(other_times)) if len(other_times) > 1 else 0
+    beside = (apart == 0) | (apart <= step / 2 if are_counters else apart < step / 2)
+    if not beside.any():
+        return False
+    for mine, theirs in zip(values, others, strict=True):
+        expected = np.interp(times, other_times, theirs)
+        slack = (COUNTER_TOLERANCE if are_counters else RATE_TOLERANCE) * np.maximum(mine, expected)
+        if are_counters and len(theirs) > 1:
+            slack = np.maximum(slack, 2 * np.median(np.abs(np.diff(theirs))))
+        if (np.abs(mine - expected) > slack)[beside].mean() > 0.5:
+            return True
+    return False
