@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streams.errors import MeshcastError
-from streams.ingest.tables.names import meaning
+from streams.ingest.names import meaning
 
 
 def long_table(table: Any, rate_heading: str) -> pa.Table:
