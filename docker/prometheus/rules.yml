@@ -15,14 +15,14 @@ groups:
         expr: max by (mesh, node_id) (max_over_time(meshcast_alert_since_timestamp_seconds{kind="silent"}[5m]))
         labels: {severity: critical}
         annotations:
-          summary: "Router {{ $labels.node_id }} has stopped reporting."
+          summary: "{{ with $labels.node_id }}Router {{ . }}{{ else }}Every router{{ end }} has stopped reporting."
           description: "In mesh {{ $labels.mesh }}, since {{ $value | humanizeTimestamp }}."
 
       - alert: MeshTrafficUnusual
-        expr: max by (mesh, node_id, peer) (max_over_time(meshcast_alert_since_timestamp_seconds{kind="unusual"}[5m]))
+        expr: max by (mesh, node_id) (max_over_time(meshcast_alert_since_timestamp_seconds{kind="unusual"}[5m]))
         labels: {severity: info}
         annotations:
-          summary: "Traffic at {{ $labels.node_id }}{{ with $labels.peer }} to {{ . }}{{ end }} stays far outside its forecast."
+          summary: "The traffic of {{ $labels.node_id }} stays far outside its forecast."
           description: "In mesh {{ $labels.mesh }}, since {{ $value | humanizeTimestamp }}."
 
       - alert: MeshAlertsUnlisted

@@ -34,7 +34,7 @@ from streams.settings import Settings
 ROUTERS = 213
 DAY_WINDOWS, WEEK_S = 288, 7 * 86_400
 # A first forecast from a few hours, then some days in steps that the embedded broker can hold.
-HISTORY_STEPS = (DAY_WINDOWS // 4, *[DAY_WINDOWS // 2] * 6)
+HISTORY_STEPS = (DAY_WINDOWS // 4, *[DAY_WINDOWS // 2] * 4)
 # The failure comes this many rounds after the history, lasts at least so long, and is one of so many days'.
 CALM_WINDOWS, FAILURE_WINDOWS, SEARCHED_WINDOWS = 2, 12, 14 * DAY_WINDOWS
 ROUND_PAUSE_S = 2
@@ -90,7 +90,7 @@ class Demo:
     def __init__(self, settings: Settings, worker: Child, dashboard: str) -> None:
         self.settings, self.worker, self.dashboard = settings, worker, dashboard
         self.rounds_shown = 0
-        self.told: set[tuple[str, ...]] = set()
+        self.known: set[tuple[str, ...]] = set()
 
     async def run(self, seconds: float | None) -> None:
         tasks = [asyncio.create_task(self.play()), asyncio.create_task(self.watch_worker())]
@@ -132,8 +132,9 @@ class Demo:
                     show(whole, 5)
                     print(f"  Dashboard: {self.dashboard}\n", flush=True)
                 self.rounds_shown += 1
+                news = await self.news()
                 if windows == 1:
-                    await self.tell_news()
+                    print(*(f"  {sentence}\n" for sentence in news), sep="", end="", flush=True)
                     if feed.step == failure - 1:
                         await self.tell_what_if(mesh.node_ids[node], mesh.node_ids[mesh.next_hop[node]])
                     await asyncio.sleep(ROUND_PAUSE_S)
@@ -148,7 +149,8 @@ class Demo:
         except ClientError as error:
             raise MeshcastError(f"The worker did not answer {path} ({error}).") from None
 
-    async def tell_news(self) -> None:
+    async def news(self) -> list[str]:
+        """The reroutes and alerts that the round before did not have."""
         mesh = await self.ask("api/map")
         news = {
             (each["node_id"], each["time"]): f"Reroute: {each['node_id']} now routes through "
@@ -157,10 +159,8 @@ class Demo:
         }
         for each in mesh["raised"]:
             news[each["kind"], each.get("node_id"), each.get("peer")] = f"Alert: {each['message']}"
-        for key in news:
-            if key not in self.told:
-                print(f"  {news[key]}", flush=True)
-        self.told = set(news)
+        known, self.known = self.known, set(news)
+        return [sentence for key, sentence in news.items() if key not in known]
 
     async def tell_what_if(self, one: str, other: str) -> None:
         query = urlencode({"fail_link": [one, other]}, doseq=True)
@@ -171,7 +171,6 @@ class Demo:
         )
         print(
             f"  What if the link between {one} and {other} failed? {len(outcome['cut_off'])} routers "
-            f"would be cut off, and the link between {source} and {target} would be {load:.0%} full."
-            f"\n  See it at {self.dashboard}#{query}",
+            f"would be cut off, and the link between {source} and {target} would be {load:.0%} full.",
             flush=True,
         )

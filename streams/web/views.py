@@ -173,6 +173,7 @@ class RoundViews:
             **overview(self.latest),
             **shown.marker(self.revision),
             **self.alerts(),
+            "accuracy": self.latest.accuracy(None, shown.horizon),
             "step_s": shown.step_s,
             "cut_off": shown.cut_off,
             "nodes": {

@@ -16,8 +16,10 @@ export const query = (values) =>
 
 // The present address, with some of its values replaced.
 export const addressWith = (values) => `#${query({ ...chosen(), ...values })}`;
-export const routerAddress = (router) => addressWith({ router, link: [], direction: null });
-export const linkAddress = (link) => addressWith({ link, router: null, direction: null });
+const NO_SUBJECT = { router: null, link: [], direction: null };
+export const routerAddress = (router) => addressWith({ ...NO_SUBJECT, router });
+export const linkAddress = (link) => addressWith({ ...NO_SUBJECT, link });
+export const changeAddress = (change, names) => addressWith({ ...NO_SUBJECT, [change]: [...chosen()[change], ...names] });
 
 // The part of the address that decides which round is shown, as the API's parameters.
 export const roundQuery = (wanted) =>

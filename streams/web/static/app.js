@@ -70,6 +70,7 @@ async function load(signal, notices) {
   notices.push(...warnings(status, wanted.mesh, newest));
   if (wanted.mesh == null) return;
   shown.refusals = (await get("refusals", { mesh: wanted.mesh }, signal)).refusals;
+  showProblems(shown.graph, shown.refusals);
   const revision = `${newest?.sent_at} ${newest?.revision} ${newest?.day_revision}`;
   if (newest && (!shown.graph || shown.revision !== revision)) {
     showGraph(new Graph(await get("map", roundQuery(wanted), signal)));
@@ -101,7 +102,7 @@ async function loadCard(graph, wanted, signal) {
   map.mark({ link }, goesToCard && wanted.link.length);
   if (link == null) {
     if (wanted.link.length) return showCard({ title: ["Not found"], remark: `This mesh has no link ${graph.linkName(wanted.link)} that is up.` });
-    return showCard({ remark: "Choose a router on the map, or find it by name, to see its forecast." });
+    return showCard({ remark: "Choose a link or a router on the map to see its forecast." });
   }
   const [source, target] = graph.ends(link);
   if (graph.links.failed[link]) {
@@ -129,9 +130,12 @@ onhashchange = ({ oldURL }) => {
   const before = chosen(new URL(oldURL).hash), now = chosen();
   const changed = (...names) => names.some((name) => String(before[name]) !== String(now[name]));
   goesToCard = changed("router", "link");
-  if (changed("fail_link", "fail_router", "route")) scrollTo(0, 0);
   showNotices([]);
   refresh();
+  if (changed("fail_link", "fail_router", "route")) {
+    scrollTo(0, 0);
+    byId("scenario").focus();
+  }
 };
 document.onvisibilitychange = () => document.hidden || refresh();
 matchMedia("(prefers-color-scheme: dark)").onchange = () => {

@@ -1,10 +1,10 @@
 // The card for one link or one router.
 
-import { addressWith, routerAddress } from "./address.js";
+import { addressWith, changeAddress, routerAddress } from "./address.js";
 import { drawChart } from "./chart.js";
 import { linkRow } from "./lists.js";
 import { button, byId, element, fact, fill, small } from "./page.js";
-import { chance, duration, moment, percent, rate } from "./words.js";
+import { baseline, chance, duration, moment, percent, rate } from "./words.js";
 
 const BASES = { measured: "Measured", routed: "Routed", estimated: "Estimated" };
 const CAPACITY_SOURCES = {
@@ -30,7 +30,7 @@ const peak = (quantiles) => Math.max(...quantiles.p50);
 
 // Every part of the card is set each time, so that nothing of the one before is left.
 export function showCard({ title = [], remark = "", actions = [], facts = [], directions = [], neighbours = [], figure }) {
-  byId("title").replaceChildren(...title);
+  fill("title", title.map((part) => (part instanceof Element ? part : element("span", {}, part))));
   byId("remark").textContent = remark;
   for (const [id, children] of Object.entries({ actions, facts, directions, neighbours })) fill(id, children);
   drawChart(figure);
@@ -45,14 +45,14 @@ export function showLink(graph, wanted, { prediction, history, duplex, rests_on:
   const direction = known.includes(wanted.direction) ? wanted.direction : usual;
   const link = graph.linkBetween(ends), isGuess = graph.links.capacity_is_guess[link];
   const capacity = `${rate(prediction.capacity_bps)}${duplex ? " each way" : ""}`;
-  const [one, other] = ends.map((id) => element("a", { href: routerAddress(id) }, graph.name(id)));
+  const [one, other] = ends.map((id) => element("a", { key: id, href: routerAddress(id) }, graph.name(id)));
   showCard({
     title: [one, " ↔ ", other],
     remark: [
       prediction.total ? "" : "No traffic data: nothing is known of this link's load.",
       prediction.basis === "estimated" ? `For a better forecast, ${remedy.replaceAll("`", "")}.` : "",
     ].join(" ").trim(),
-    actions: [button("fail", "What if this link fails?", addressWith({ fail_link: [...wanted.fail_link, ...ends] }))],
+    actions: [button("fail", "What if this link fails?", changeAddress("fail_link", ends))],
     facts: [
       explained("Capacity", [capacity, CAPACITY_SOURCES[prediction.capacity_source]]),
       prediction.total && explained("Expected peak", [
@@ -85,14 +85,14 @@ export function showRouter(graph, wanted, { prediction, history, accuracy, last_
     remark: hasFailed ? "In this what-if, this router has failed."
       : graph.nodes.cut_off[node] ? "This router has no way to a gateway."
       : prediction ? "" : "No traffic data: this router is known only from its links.",
-    actions: [!hasFailed && button("fail", "What if this router fails?", addressWith({ fail_router: [...wanted.fail_router, id] }))],
+    actions: [!hasFailed && button("fail", "What if this router fails?", changeAddress("fail_router", [id]))],
     facts: [
       prediction && explained("Status", STATUSES[prediction.status]),
       lastHeard && explained("Last heard", [moment(lastHeard)]),
       prediction?.total && explained("Expected peak", [rate(peak(prediction.total)), "received and sent"]),
       nextHop && explained("Routes through", [graph.name(nextHop)]),
       accuracy?.model_mae_bps != null && explained("Typical forecast error", [
-        rate(accuracy.model_mae_bps), `${rate(accuracy.last_value_mae_bps)} by repeating the last measurement`,
+        rate(accuracy.model_mae_bps), `${rate(baseline(accuracy).errorBps)} by ${baseline(accuracy).method}`,
       ]),
     ],
     neighbours: fullestFirst.map((link) => linkRow(graph, link, `Link to ${graph.name(graph.nodes.id[graph.peer(link, node)])}`)),

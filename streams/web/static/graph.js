@@ -24,13 +24,12 @@ export class Graph {
     return this.linksOf[node]?.find((link) => this.nodes.id[this.peer(link, node)] === other);
   }
 
-  // Known capacities come before guessed ones. In a what-if, the links that would carry more come first.
+  // Known capacities come before guessed ones. A what-if has only the links that would be fuller.
   fullest(count) {
     const { load, load_before: before, capacity_is_guess: isGuess } = this.links;
-    const grows = (link) => before != null && load[link] > before[link] + 0.005;
     return [...load.keys()]
-      .filter((link) => load[link] != null)
-      .sort((a, b) => grows(b) - grows(a) || isGuess[a] - isGuess[b] || load[b] - load[a])
+      .filter((link) => load[link] != null && (!before || load[link] > before[link] + 0.005))
+      .sort((a, b) => isGuess[a] - isGuess[b] || load[b] - load[a])
       .slice(0, count);
   }
 

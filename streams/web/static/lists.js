@@ -29,7 +29,8 @@ export function showFullest(graph, wanted) {
   const focused = byId("fullest").contains(document.activeElement) && document.activeElement.key;
   const links = new Set([...graph.fullest(FULLEST_SHOWN), focused ? graph.linkBetween(JSON.parse(focused)) : undefined]);
   links.delete(undefined);
-  const none = graph.links.load.length ? "No link's load is known yet." : "No link is known. Send channel or route records to see links.";
+  const none = isWhatIf(wanted) ? "No link would be fuller."
+    : graph.links.load.length ? "No link's load is known yet." : "No link is known. Send channel or route records to see links.";
   fill("fullest", links.size ? [...links].map((link) => linkRow(graph, link)) : [small(none)]);
 }
 
@@ -85,7 +86,7 @@ export function showProblems(graph, refusals) {
   const clocks = graph?.wrong_clocks.map(({ node_id: id, ahead_s: aheadS }) =>
     routerRow(graph, "clock", id, "wrong clock", `Its clock is ${duration(Math.abs(aheadS))} ${aheadS > 0 ? "ahead" : "behind"}.`));
   const rows = [...refusals.map((each) => refusalRow(each, graph)), ...(clocks ?? []), ...(silent ?? [])];
-  fill("problems", rows.length ? rows : [small("None.")]);
+  fill("problems", rows.length ? rows : [graph && small("None.")]);
 }
 
 export function showScenario(graph, wanted) {

@@ -3,7 +3,7 @@
 import { addressWith } from "./address.js";
 import { refusalRow } from "./lists.js";
 import { bold, button, byId, element, fact, fill, row, small } from "./page.js";
-import { count, counted, duration, moment, percent, zone } from "./words.js";
+import { baseline, count, counted, duration, moment, percent, zone } from "./words.js";
 
 const FALLBACKS = {
   failed: "The model failed, so this forecast only repeats the last measurement. The worker's log has the error.",
@@ -55,11 +55,12 @@ export function showTiles(graph) {
   ]);
 }
 
-function comparison({ model_mae_bps: model, last_value_mae_bps: baseline }) {
+function comparison(accuracy) {
+  const model = accuracy.model_mae_bps, { errorBps, method } = baseline(accuracy);
   if (model == null) return [bold("Not known yet"), small("forecasts are scored once their time has come")];
-  if (!baseline) return [bold("No comparison"), small("the traffic has not varied")];
-  const verdict = `${percent(Math.abs(model / baseline - 1))} ${model <= baseline ? "less" : "more"} error`;
-  return [bold(verdict), small("than repeating the last measurement")];
+  if (!errorBps) return [bold("No comparison"), small("the traffic has not varied")];
+  const verdict = `${percent(Math.abs(model / errorBps - 1))} ${model <= errorBps ? "less" : "more"} error`;
+  return [bold(verdict), small(`than ${method}`)];
 }
 
 export function showWorkers({ workers, refusals_without_mesh: unreadable }, names, mesh) {

@@ -7,6 +7,12 @@ export const chance = (share) => (share < 0.01 ? "under 1%" : share > 0.99 ? "ov
 export const listed = (names, most = 5) =>
   names.slice(0, most).join(", ") + (names.length > most ? ` and ${count(names.length - most)} more` : "");
 
+// The simple forecast that the model is scored against.
+export const baseline = ({ last_value_mae_bps: lastValue, yesterday_mae_bps: yesterday }) =>
+  yesterday === undefined
+    ? { errorBps: lastValue, method: "repeating the last measurement" }
+    : { errorBps: yesterday, method: "repeating yesterday" };
+
 export function rate(bps) {
   const power = Math.min(4, Math.floor(Math.log10(Math.max(Math.abs(bps), 1)) / 3));
   return `${Number((bps / 1000 ** power).toPrecision(3))} ${["", "k", "M", "G", "T"][power]}bit/s`;
