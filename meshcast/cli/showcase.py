@@ -152,7 +152,7 @@ class Demo:
     async def news(self) -> list[str]:
         """The reroutes and alerts that the round before did not have."""
         mesh = await self.ask("api/map")
-        news = {
+        news: dict[tuple[str, ...], str] = {
             (each["node_id"], each["time"]): f"Reroute: {each['node_id']} now routes through "
             f"{each['next_hop']}, instead of {each['previous']}."
             for each in mesh["reroutes"]

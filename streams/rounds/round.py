@@ -238,7 +238,7 @@ class Round:
         for node_id, status, quantiles, limit in zip(*columns, strict=True):
             yield {**header, "node_id": node_id, "status": status, **quantiles, **limit}
 
-    def link_records(self, revision: int, rows: slice = slice(None)) -> Iterator[dict[str, Any]]:
+    def link_records(self, revision: int, rows: slice | Ints = slice(None)) -> Iterator[dict[str, Any]]:
         """Yield `LinkPrediction` or `DayAhead` records, in the same way."""
         header, links = self.header(revision), self.links[rows]
         every = np.concatenate([links.quantiles, links.utilisation[:, None]], axis=1)

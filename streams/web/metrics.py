@@ -62,7 +62,7 @@ LEVELS = {"p50": P50, "p90": P90}
 ALERT_KINDS = ("silent", "overload", "unusual")
 """The most urgent first."""
 
-Labels = dict[str, object]
+Labels = dict[str, Any]
 Reading = tuple[str, Labels, Any]
 """The name of one of GAUGES, its labels and its value. None and NaN mean unknown."""
 Urgency = tuple[NDArray[Any], ...]

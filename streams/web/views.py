@@ -252,7 +252,7 @@ def peak_load(forecast: Round) -> NDArray[Any]:
 def rows_of(forecast: Round, names: Names) -> Ints:
     """The row of each name in the round's routers, or -1."""
     at = forecast.routers.node_id.searchsorted(names)
-    return np.where(np.append(forecast.routers.node_id, None)[at] == names, at, -1)
+    return np.where((np.append(forecast.routers.node_id, "")[at] == names) & (names != ""), at, -1)
 
 
 def at_rows(column: NDArray[Any], rows: Ints, missing: Any = np.nan) -> NDArray[Any]:
