@@ -13,8 +13,8 @@ from meshcast.simulator.mesh import build_mesh
 from meshcast.simulator.traffic import simulate
 from streams.app import app
 from streams.rounds.mesh import Mesh
-from streams.series.history import CELL, PAGE_WINDOWS
-from streams.series.windows import Status
+from streams.series.history import CELL, COVERAGE_STEPS, PAGE_WINDOWS, Page
+from streams.series.windows import WindowStatus
 
 __all__ = ["app"]
 ROUTERS, PAGES = (int(os.environ[f"MESHCAST_BENCH_{name}"]) for name in ("ROUTERS", "PAGES"))
@@ -29,9 +29,12 @@ def begin_aged(mesh: Mesh, *args: Any, **kwargs: Any) -> None:
     rng = np.random.default_rng(SEED)
     pattern, level = rng.integers(PATTERNS, size=ROUTERS), rng.uniform(0.5, 2, ROUTERS)
     for number, rates_bps in enumerate(np.split(np.nan_to_num(story.rates_bps), PAGES), first):
-        page = mesh.traffic.history.pages[number] = np.zeros((PAGE_WINDOWS, ROUTERS), CELL)
-        page["rx"], page["tx"] = (rates_bps[:, pattern, direction] * level for direction in (0, 1))
-        page["state"], page["coverage"] = Status.OBSERVED, 255
+        page = Page(None, np.zeros((ROUTERS + 1, PAGE_WINDOWS), CELL))
+        cells = page.cells[:-1]
+        cells["rx"], cells["tx"] = ((rates_bps[:, pattern, direction] * level).T for direction in (0, 1))
+        cells["status"], cells["coverage"] = WindowStatus.OBSERVED, COVERAGE_STEPS
+        mesh.traffic.history.windows[number] = page
+        mesh.traffic.history.windows.pack(mesh.traffic.history.spared)
 
 
 Mesh.__init__ = begin_aged  # type: ignore[method-assign, assignment]

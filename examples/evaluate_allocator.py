@@ -146,7 +146,7 @@ def run(forecaster: Forecaster | None, routers: int, history: int, windows: int,
         if forecaster:
             origin_s = START_S + window * WINDOW_S
             feed(mesh, measured)
-            mesh.settle(origin_s // WINDOW_S, 0, everything=True)
+            mesh.settle(origin_s // WINDOW_S, 0)
             moves = propose(forecast_round(mesh, origin_s, forecaster))
             for move in moves:
                 world.next_hop[ids.index(move.node_id)] = ids.index(move.new_next_hop)

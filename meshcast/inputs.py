@@ -14,7 +14,7 @@ from streams.ingest.inputs import Inputs, read_inputs
 from streams.ingest.options import FORMATS, Options
 from streams.ingest.sightings import UNKNOWN_NEIGHBOR
 from streams.rounds.mesh import Mesh
-from streams.rounds.replay import load, replay
+from streams.rounds.replay import load, replay, windows_of
 from streams.series.windows import Windows
 from streams.settings import Settings
 
@@ -85,10 +85,10 @@ class Recording:
     def windows(self) -> Iterator[tuple[Mesh, Windows]]:
         """Each mesh's windows, by router and time."""
         count = 0
-        for mesh in load(
+        for mesh, windows in windows_of(
             self.inputs.batches, self.settings.window_s, self.settings.interfaces, warn_of
-        ).values():
-            count += len(windows := mesh.traffic.whole())
+        ):
+            count += len(windows)
             yield mesh, windows
         if not count:
             warn(NO_WINDOWS)

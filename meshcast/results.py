@@ -22,7 +22,7 @@ from streams.errors import MeshcastError
 from streams.rounds.mesh import Mesh
 from streams.rounds.round import Round
 from streams.series.history import COVERAGE_STEPS, features, to_cells
-from streams.series.windows import Status, Windows
+from streams.series.windows import Windows, WindowStatus
 from topology.links import SOURCES, Links
 
 if TYPE_CHECKING:
@@ -207,15 +207,13 @@ def window_table(mesh: Mesh, windows: Windows) -> pa.Table:
 
     return pa.table(
         {
-            "node_id": looked_up(
-                router.astype(np.int32), map(mesh.traffic.roster.routers.names.__getitem__, routers)
-            ),
+            "node_id": looked_up(router.astype(np.int32), mesh.traffic.index.node_ids(routers)),
             "start": as_times(windows.number * mesh.window_s),
             "rx_bps": rx,
             "tx_bps": tx,
             "total_bps": total,
             "coverage": cells["coverage"] / np.float32(COVERAGE_STEPS),
-            "status": looked_up(windows.status.astype(np.int8), (each.name.lower() for each in Status)),
+            "status": looked_up(windows.status.astype(np.int8), (each.name.lower() for each in WindowStatus)),
             "mesh": looked_up(np.zeros(len(windows), np.int8), [mesh.name]),
         }
     )

@@ -1,6 +1,5 @@
 """Puts into words what an input holds, and what it lacks."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
@@ -13,14 +12,12 @@ from schemas.times import iso
 from streams.ingest.inputs import Inputs
 from streams.rounds.mesh import Mesh
 from streams.rounds.view import WARM_WINDOWS
-from streams.series.interfaces import Tier
-from streams.series.lateness import LATE_LIMIT_MS
-from streams.series.windows import Status, Windows
+from streams.series.keys import HOUR_MS
+from streams.series.windows import Windows, WindowStatus
 from topology.links import SOURCES
 
 WEEK_S = 7 * 86_400
 MAX_INTERFACES = 12
-SWITCH_PORT, SWITCH_UPLINK = re.compile(r"lan\d+"), re.compile(r"eth\d")
 CAPACITY_SOURCES: dict[CapacitySource, str] = {
     "configured": "given by you",
     "phy_rate": "from the radio's bit rate",
@@ -56,12 +53,12 @@ def describe_files(inputs: Inputs) -> list[str]:
 
 def describe_mesh(mesh: Mesh) -> Iterator[tuple[str, list[str]]]:
     windows, links = mesh.traffic.whole(), mesh.links.snapshot()
-    reporting, linked = set(mesh.traffic.roster.routers.numbers), set(links.routers[links.ends].flat)
+    reporting, linked = set(mesh.traffic.index.routers), set(links.routers[links.ends].flat)
     routers = reporting | set(links.routers)
     yield "Routers", [f"{len(routers):,}: {len(reporting):,} with traffic, {len(linked):,} with links"]
     if reporting:
-        time_ms, polling_ms = mesh.traffic.recent.samples.time_ms, usual_interval_ms(mesh)
-        first_s, last_s = time_ms.min() / 1000, time_ms.max() / 1000
+        index, polling_ms = mesh.traffic.index, usual_interval_ms(mesh)
+        first_s, last_s = index["oldest_ms"].min() / 1000, index["newest_ms"].max() / 1000
         yield "Span", [f"{iso(first_s)} to {iso(last_s)} ({duration(last_s - first_s)})"]
         yield (
             "Polling",
@@ -69,9 +66,9 @@ def describe_mesh(mesh: Mesh) -> Iterator[tuple[str, list[str]]]:
         )
         yield "Interfaces", describe_interfaces(mesh)
     if len(windows):
-        statuses = np.bincount(windows.status, minlength=len(Status))
+        statuses = np.bincount(windows.status, minlength=len(WindowStatus))
         counts = ", ".join(
-            f"{statuses[one]:,} {one.name.lower()}" for one in Status if one is not Status.EMPTY
+            f"{statuses[one]:,} {one.name.lower()}" for one in WindowStatus if one is not WindowStatus.EMPTY
         )
         yield "Windows", [f"{len(windows):,} of {mesh.window_s} s: {counts}"]
         yield "Gaps", list(describe_gaps(mesh, windows)) or ["none left unfilled"]
@@ -86,22 +83,19 @@ def describe_mesh(mesh: Mesh) -> Iterator[tuple[str, list[str]]]:
 
 
 def usual_interval_ms(mesh: Mesh) -> float | None:
-    samples = mesh.traffic.recent.samples
-    apart_ms = np.diff(samples.time_ms)[np.diff(samples.port) == 0]
-    return float(np.median(apart_ms[apart_ms > 0])) if (apart_ms > 0).any() else None
+    step_ms = mesh.traffic.index["step_ms"]
+    return float(np.median(step_ms[step_ms > 0])) if step_ms.any() else None
 
 
 def describe_interfaces(mesh: Mesh) -> list[str]:
-    ports = mesh.traffic.roster.ports
-    best = np.full(len(mesh.traffic.roster.routers.names), max(Tier), np.int64)
-    np.minimum.at(best, ports["router"], ports["tier"])
-    is_counted = ports["tier"] == best[ports["router"]]
+    index, ports = mesh.traffic.index, mesh.traffic.ports()
     names: dict[bool, Counter[str]] = {True: Counter(), False: Counter()}
-    counted = defaultdict(list)
-    for (_, interface), number in ports.numbers.items():
-        if is_counted[number]:
-            counted[ports["router"][number]].append(interface)
-        names[bool(is_counted[number])][repr(interface) if interface else "the whole router"] += 1
+    is_whole = (index["newest_ms"] > 0) & (index["reported_ms"] > 0)
+    names[True] += Counter({"the whole router": int(is_whole.sum())})
+    shown = zip(ports.router.tolist(), ports.interface, ports.peer != "", ports.counted, strict=True)
+    for router, interface, is_share, counted in dict.fromkeys(shown):
+        if counted or not is_share:
+            names[bool(counted and not is_whole[router])][repr(interface)] += 1
 
     def listed(counts: Counter[str]) -> str:
         shown = [f"{name} ({plural(count, 'router')})" for name, count in counts.most_common(MAX_INTERFACES)]
@@ -112,23 +106,11 @@ def describe_interfaces(mesh: Mesh) -> list[str]:
     left_out = (
         [f"left out: {listed(names[False])}; MESHCAST_INTERFACES chooses others"] if names[False] else []
     )
-    return [f"counted: {listed(names[True])}", *left_out, *switch_advice(list(counted.values()))]
-
-
-def switch_advice(routers: list[list[str]]) -> Iterator[str]:
-    """On OpenWrt, ethN may be the uplink of the built-in switch or a port of its own: no name tells which."""
-    if doubtful := sum(
-        any(map(SWITCH_PORT.fullmatch, names)) and any(map(SWITCH_UPLINK.fullmatch, names))
-        for names in routers
-    ):
-        yield (
-            f"On {plural(doubtful, 'router')} ethN may repeat the bytes of the switch ports lanN:"
-            " if so, set MESHCAST_INTERFACES='lan*,wan*,phy*,wlan*'"
-        )
+    return [f"counted: {listed(names[True])}", *left_out]
 
 
 def describe_gaps(mesh: Mesh, windows: Windows) -> Iterator[str]:
-    names, owner, number = mesh.traffic.roster.routers.names, windows.owner, windows.number
+    names, owner, number = mesh.traffic.index.labels[:, 0], windows.owner, windows.number
     missing = np.where(np.diff(owner) == 0, np.diff(number) - 1, 0)
     if missing.any():
         at = missing.argmax()
@@ -136,13 +118,13 @@ def describe_gaps(mesh: Mesh, windows: Windows) -> Iterator[str]:
         longest = f"the longest is {length} from {start}, at {names[owner[at]]!r}"
         yield f"{np.count_nonzero(missing):,} too long to fill; {longest}"
     last = np.append(run_starts(owner)[1:], len(owner)) - 1
-    silent = owner[last][(number.max() - number[last]) * mesh.window_s * 1000 > LATE_LIMIT_MS]
+    silent = owner[last][(number.max() - number[last]) * mesh.window_s * 1000 > HOUR_MS]
     if len(silent):
         yield f"silent for the last hour or more: {some([str(names[router]) for router in silent])}"
 
 
 def traffic_advice(mesh: Mesh, windows: Windows) -> Iterator[str]:
-    if not mesh.traffic.roster.routers.numbers:
+    if not mesh.traffic.index.routers:
         yield "There is no traffic to forecast: add counters from yanic, Prometheus, Telegraf or collectd."
     elif not len(windows):
         yield "A rate takes two readings within an hour: add a later one, or run `meshcast collect`."

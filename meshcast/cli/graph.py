@@ -18,5 +18,5 @@ def run(args: argparse.Namespace) -> None:
     from topology.netjson import whole_graph
 
     for mesh in read_graphs(args.inputs, **reading(args)):
-        graph = whole_graph(mesh.name, mesh.links, mesh.traffic.roster.routers.numbers)
+        graph = whole_graph(mesh.name, mesh.links, mesh.traffic.index.routers)
         write(orjson.dumps(graph, option=orjson.OPT_APPEND_NEWLINE))

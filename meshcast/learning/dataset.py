@@ -49,8 +49,8 @@ class Dataset:
             raise MeshcastError(f"The data set starts at {iso(first_s)}; give --until a later time.")
         rows, traffic = (end_s - first_s) // self.mesh.window_s, self.mesh.traffic
         # A panel forgets nobody and nothing, unlike a round.
-        kept_ms, traffic.history_ms = traffic.history_ms, 1000 * (self.end_s - first_s)
-        context, traffic.history_ms = self.mesh.context(end_s), kept_ms
+        kept, traffic.history.kept = traffic.history.kept, (self.end_s - first_s) // self.mesh.window_s
+        context, traffic.history.kept = self.mesh.context(end_s), kept
         if rows * len(context.node_ids) > MAX_PANEL_WINDOWS:
             raise MeshcastError(
                 f"{len(context.node_ids):,} routers from {iso(first_s)} to {iso(end_s)} make over "

@@ -27,7 +27,7 @@ import numpy as np
 
 from schemas.columns import Ints
 from streams.rounds.punctuality import HOUR_MS, POLL_MARGIN_MS, Punctuality, Survey
-from streams.series.roster import Roster
+from streams.series.index import SeriesIndex
 
 # What belongs to one poll arrives with no longer pauses than this.
 MOMENT_MS = 1_000
@@ -111,8 +111,8 @@ class RoundClock:
         usual_ms = self.punctuality.polling_ms + POLL_MARGIN_MS
         return usual_ms if self.chosen_grace_ms is None else self.chosen_grace_ms
 
-    def surveyed(self, roster: Roster, now_ms: int) -> Survey:
-        self.survey = self.survey or self.punctuality.survey(roster, self.origin, self.grace_ms, now_ms)
+    def surveyed(self, index: SeriesIndex, now_ms: int) -> Survey:
+        self.survey = self.survey or self.punctuality.survey(index, self.origin, self.grace_ms, now_ms)
         return self.survey
 
     def catching_up(self, now_ms: int) -> bool:
@@ -129,13 +129,13 @@ class RoundClock:
         if is_history:
             self.history_at_ms = now_ms
 
-    def amend(self, roster: Roster, changed: Ints, now_ms: int) -> None:
+    def amend(self, index: SeriesIndex, changed: Ints, now_ms: int) -> None:
         """`changed` has a router's number for each window of the newest round's input that has changed.
 
         A router that is behind in every round would have every round sent twice, so it waits for the next.
         """
         if self.origin and len(changed):
-            is_behind = self.punctuality.is_behind(roster, self.surveyed(roster, now_ms), self.origin, now_ms)
+            is_behind = self.punctuality.is_behind(index, self.surveyed(index, now_ms), self.origin, now_ms)
             if not is_behind[changed].all() or np.bincount(changed).max() >= BULK_WINDOWS:
                 self.fire(Event.LATE_TRAFFIC, now_ms)
 
@@ -144,10 +144,10 @@ class RoundClock:
         if self.routes not in (0, routes):
             self.fire(Event.REROUTE, now_ms)
 
-    def sent(self, roster: Roster, routes: int, now_ms: int) -> None:
-        survey, is_repeat = self.surveyed(roster, now_ms), self.next_origin == self.origin
+    def sent(self, index: SeriesIndex, routes: int, now_ms: int) -> None:
+        survey, is_repeat = self.surveyed(index, now_ms), self.next_origin == self.origin
         if not is_repeat:
-            self.punctuality.review(roster, survey, self.next_origin, now_ms)
+            self.punctuality.review(index, survey, self.next_origin, now_ms)
         self.origin, self.front_ms, self.sent_at_ms = self.next_origin, survey.front_ms, now_ms
         self.repeats, self.waiting_at_ms, self.survey = self.repeats + 1 if is_repeat else 0, 0, None
         self.routes = routes
@@ -159,27 +159,27 @@ class RoundClock:
 
     # The passing of time.
 
-    def due(self, roster: Roster, backlog: bool, now_ms: int) -> int | None:
+    def due(self, index: SeriesIndex, backlog: bool, now_ms: int) -> int | None:
         """The origin of the round to send now, if any. `backlog` says that more input is waiting."""
         self.backlog = backlog
-        if not roster.routers["newest_ms"].any():
+        if not index["newest_ms"].any():
             return None
-        survey = self.surveyed(roster, now_ms)
+        survey = self.surveyed(index, now_ms)
         clock_ms = now_ms + min(survey.offset_ms, 0)
         origin = max(survey.quorum_ms, clock_ms - self.grace_ms) // self.window_ms
         # The origin goes back only when the clock had followed routers that turn out to be a few.
         is_new = origin > self.origin or survey.front_ms < self.front_ms - HOUR_MS
         if is_new and origin != self.next_origin:
-            self.begin(roster, survey, origin, now_ms)
-        self.admit(roster, now_ms)
-        if self.state is State.LINGERING and not len(self.awaited) and not self.lacks_ports(roster):
+            self.begin(index, survey, origin, now_ms)
+        self.admit(index, now_ms)
+        if self.state is State.LINGERING and not len(self.awaited) and not self.lacks_ports(index):
             self.fire(Event.ALL_IN, now_ms)
         if Event.TIMEOUT in TRANSITIONS[self.state] and now_ms >= self.timeout_at_ms(survey):
             self.fire(Event.TIMEOUT, now_ms)
         return self.next_origin if self.state is State.DUE and not self.is_held(now_ms) else None
 
-    def begin(self, roster: Roster, survey: Survey, origin: int, now_ms: int) -> None:
-        newest_ms, heard_at_ms = roster.routers["newest_ms"], roster.routers["heard_ms"]
+    def begin(self, index: SeriesIndex, survey: Survey, origin: int, now_ms: int) -> None:
+        newest_ms, heard_at_ms = index["newest_ms"], index["heard_ms"]
         is_in = newest_ms >= origin * self.window_ms
         # A router that missed an origin that was skipped is no more waited for than if it had missed a round.
         was_in = newest_ms >= self.next_origin * self.window_ms if self.next_origin != self.origin else True
@@ -190,18 +190,18 @@ class RoundClock:
         self.waiting_at_ms = self.waiting_at_ms or now_ms
         self.fire(Event.NEW_ORIGIN, now_ms)
 
-    def admit(self, roster: Roster, now_ms: int) -> None:
+    def admit(self, index: SeriesIndex, now_ms: int) -> None:
         """Note who has come in. This goes on after the round, so that the next knows whom to wait for."""
-        is_in = roster.routers["newest_ms"][self.awaited] >= self.next_origin * self.window_ms
+        is_in = index["newest_ms"][self.awaited] >= self.next_origin * self.window_ms
         if is_in.any():
             self.punctuality.habits.delay_ms[self.awaited[is_in]] = now_ms - self.begun_at_ms
             self.awaited, self.last_in_at_ms = self.awaited[~is_in], now_ms
 
-    def lacks_ports(self, roster: Roster) -> bool:
+    def lacks_ports(self, index: SeriesIndex) -> bool:
         """A router's interfaces are read together, but may arrive a moment apart."""
-        newest_ms, origin_ms = roster.ports["newest_ms"], self.next_origin * self.window_ms
+        newest_ms, origin_ms = index["reported_ms"], self.next_origin * self.window_ms
         behind = (newest_ms < origin_ms) & (newest_ms >= origin_ms - 1.5 * self.punctuality.polling_ms)
-        return bool((roster.routers["newest_ms"][roster.ports["router"][behind]] >= origin_ms).any())
+        return bool((index["newest_ms"][index["router"][behind]] >= origin_ms).any())
 
     def timeout_at_ms(self, survey: Survey) -> int:
         if self.state is State.AMENDED:

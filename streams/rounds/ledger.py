@@ -66,7 +66,7 @@ class Ledger:
         alerts, routers, self.unsaved = self.alerts, round.routers, True
         is_new = round.origin_s != alerts.origin_s
         alerts.on_links(round)
-        wrong_clocks = mesh.clock.punctuality.wrong_clocks(mesh.traffic.roster)
+        wrong_clocks = mesh.clock.punctuality.wrong_clocks(mesh.traffic.index)
         alerts.on_silences(round, find_silences(mesh, round, alerts.silent, wrong_clocks), is_new)
 
         is_known = (routers.status == "ok")[:, None, None]

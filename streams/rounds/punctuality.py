@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from schemas.columns import Columns, Ints, Mask
-from streams.series.roster import Roster
+from streams.series.index import SeriesIndex
 
 HOUR_MS = 3_600_000
 # A clock is right if it is no further off than this. Delivery may add a polling interval on the slow side.
@@ -65,16 +65,16 @@ class Punctuality:
     def tolerance_ms(self) -> int:
         return self.polling_ms + SKEW_MS
 
-    def survey(self, roster: Roster, origin: int, grace_ms: int, now_ms: int) -> Survey:
+    def survey(self, index: SeriesIndex, origin: int, grace_ms: int, now_ms: int) -> Survey:
         """`origin` is that of the newest round, or 0 before the first."""
-        routers = roster.routers
-        if more := len(routers.names) - len(self.habits):
+        routers = index
+        if more := len(routers) - len(self.habits):
             self.habits = Habits.join([self.habits, Habits.blank(more)])
         newest_ms = routers["newest_ms"]
         # An id that has been seen in one window only may never come again.
-        first = np.minimum(routers["first"], routers["since_ms"] // self.window_ms)
+        first = routers["oldest_ms"] // self.window_ms
         is_regular = first < newest_ms // self.window_ms
-        voters = self.voters(roster, is_regular, now_ms)
+        voters = self.voters(index, is_regular, now_ms)
         front_ms = lead(newest_ms[voters])
 
         is_plausible = (newest_ms > 0) & (newest_ms <= front_ms + HOUR_MS) & ~self.habits.wrong_clock
@@ -87,9 +87,9 @@ class Punctuality:
         quorum_ms = max(ranked_ms[len(ranked_ms) // 10], min(ranked_ms[:2][-1], front_ms))
         return Survey(lead((newest_ms - routers["heard_ms"])[voters]), front_ms, int(quorum_ms), usual)
 
-    def voters(self, roster: Roster, is_regular: Mask, now_ms: int) -> Ints:
+    def voters(self, index: SeriesIndex, is_regular: Mask, now_ms: int) -> Ints:
         """The routers that set the mesh's clock. However few agree with the wall clock, they are right."""
-        newest_ms, heard_at_ms = roster.routers["newest_ms"], roster.routers["heard_ms"]
+        newest_ms, heard_at_ms = index["newest_ms"], index["heard_ms"]
         offset_ms = newest_ms - heard_at_ms
         is_current = is_regular & (newest_ms > now_ms - HOUR_MS)
         is_punctual = is_current & (offset_ms >= -self.tolerance_ms) & (offset_ms <= SKEW_MS)
@@ -101,9 +101,9 @@ class Punctuality:
             voters = voters[~is_left]
         return voters
 
-    def review(self, roster: Roster, survey: Survey, origin: int, now_ms: int) -> None:
+    def review(self, index: SeriesIndex, survey: Survey, origin: int, now_ms: int) -> None:
         """Compare each router, as the round for `origin` goes out, with how it stood at the one before."""
-        habits, routers = self.habits, roster.routers
+        habits, routers = self.habits, index
         has_reported = routers["arrived_ms"] != habits.arrived_ms
         missed = routers["newest_ms"] < origin * self.window_ms
         # In a quick replay a router is behind because its partition is, and will catch up.
@@ -111,7 +111,7 @@ class Punctuality:
         habits.always_late = missed & habits.missed & has_reported & is_live
         habits.noticed_at_ms[has_reported] = now_ms
 
-        error_ms = self.errors_ms(roster, survey, now_ms)
+        error_ms = self.errors_ms(index, survey, now_ms)
         is_fast = error_ms > min(self.tolerance_ms, SKEW_MS - survey.offset_ms)
         is_off = is_fast | (missed & (error_ms < -self.tolerance_ms))
         # A wrong clock is off by the same amount each time, unlike a backlog or a stray timestamp.
@@ -121,23 +121,23 @@ class Punctuality:
         habits.missed, habits.error_ms, habits.arrived_ms = missed, error_ms, routers["arrived_ms"].copy()
         self.reviewed_at_ms = now_ms
 
-    def is_behind(self, roster: Roster, survey: Survey, origin: int, now_ms: int) -> Mask:
+    def is_behind(self, index: SeriesIndex, survey: Survey, origin: int, now_ms: int) -> Mask:
         """The routers whose samples come too late for every round."""
-        is_out = roster.routers["newest_ms"] < origin * self.window_ms
-        is_slow = self.errors_ms(roster, survey, now_ms) < -self.tolerance_ms
+        is_out = index["newest_ms"] < origin * self.window_ms
+        is_slow = self.errors_ms(index, survey, now_ms) < -self.tolerance_ms
         is_behind: Mask = self.habits.always_late | (is_out & (is_slow | self.habits.wrong_clock))
         return is_behind
 
-    def errors_ms(self, roster: Roster, survey: Survey, now_ms: int) -> Ints:
+    def errors_ms(self, index: SeriesIndex, survey: Survey, now_ms: int) -> Ints:
         """How far each router's last sample was ahead of the mesh's clock when it came."""
-        arrived_ms, heard_at_ms = roster.routers["arrived_ms"], roster.routers["heard_ms"]
+        arrived_ms, heard_at_ms = index["arrived_ms"], index["heard_ms"]
         # `heard_ms` stands still while a clock that has stepped back makes up the lost time.
-        is_newest = (arrived_ms == roster.routers["newest_ms"]) & (heard_at_ms >= self.reviewed_at_ms)
+        is_newest = (arrived_ms == index["newest_ms"]) & (heard_at_ms >= self.reviewed_at_ms)
         error_ms = arrived_ms - np.where(is_newest, heard_at_ms, now_ms) - survey.offset_ms
         return np.where(arrived_ms == self.habits.arrived_ms, self.habits.error_ms, error_ms)
 
-    def wrong_clocks(self, roster: Roster) -> dict[str, int]:
+    def wrong_clocks(self, index: SeriesIndex) -> dict[str, int]:
         """By router, how many seconds its clock is ahead of the mesh's. A slow clock's figure is negative."""
-        names, error_ms = roster.routers.names, self.habits.error_ms
+        names, error_ms = index.labels[:, 0], self.habits.error_ms
         wrong = np.flatnonzero(self.habits.wrong_clock).tolist()
         return {name: round(error_ms[number] / 1000) for number in wrong if (name := names[number])}

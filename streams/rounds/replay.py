@@ -7,6 +7,7 @@ import numpy as np
 
 from streams.batch import Batch, Mode, Refusal
 from streams.rounds.mesh import Mesh
+from streams.series.windows import Windows
 from topology.table import LinkTable
 
 
@@ -35,10 +36,21 @@ def replay(
     """Return each mesh with its whole history, or as a forecast from `origin_s` would know it."""
     if origin_s is not None:
         batches = (known_at(batch, origin_s * 1000, window_s * 1000) for batch in batches)
-    meshes = load(batches, window_s, interfaces, refused)
-    for mesh in meshes.values():
-        mesh.traffic.store(mesh.traffic.whole())
-    return meshes
+    return {mesh.name: mesh for mesh, _ in windows_of(batches, window_s, interfaces, refused, store=True)}
+
+
+def windows_of(
+    batches: Iterable[Batch],
+    window_s: int,
+    interfaces: str | None = None,
+    refused: Callable[[list[Refusal]], None] = lambda refusals: None,
+    store: bool = False,
+) -> Iterator[tuple[Mesh, Windows]]:
+    """Each mesh's windows, a group of routers at a time. There is one batch for each mesh."""
+    for batch in batches:
+        mesh = Mesh(batch.mesh, window_s, interfaces)
+        yield from ((mesh, windows) for windows in mesh.load(batch, store))
+        refused([refusal for _, refusal in mesh.traffic.take_refusals()])
 
 
 def known_at(batch: Batch, origin_ms: int, window_ms: int) -> Batch:

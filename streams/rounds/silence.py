@@ -29,11 +29,11 @@ def find_silences(
     mesh: Mesh, round: Round, before: dict[str, Silence], wrong_clocks: Container[str]
 ) -> dict[str, Silence]:
     """By name, the routers that have missed two polls. `before` is the answer for the round before."""
-    roster = mesh.traffic.roster.routers
+    index = mesh.traffic.index
     poll_s = max(mesh.window_s, mesh.clock.punctuality.polling_ms // 1000)
-    newest_s = roster["newest_ms"][round.routers.series] // 1000
+    newest_s = index["newest_ms"][round.routers.series] // 1000
     # An id that was seen in one window only has not fallen silent: it never spoke.
-    was_regular = roster["first"][round.routers.series] < newest_s // mesh.window_s
+    was_regular = index["first"][round.routers.series] < newest_s // mesh.window_s
     rows = np.flatnonzero(was_regular & (newest_s < round.origin_s - 1.5 * poll_s))
     if not len(rows):
         return {}

@@ -13,7 +13,7 @@ from models.context import DAY, HOUR, Context, Horizon
 from schemas.columns import Ints, Mask, Singles, run_starts
 from streams.rounds.mesh import Mesh
 from streams.series.history import history_windows
-from streams.series.windows import Status
+from streams.series.windows import WindowStatus
 from topology.flows import Flows
 from topology.limits import Limits
 from topology.telemetry import NO_PEER, NO_SERIES, Counters, Telemetry
@@ -41,7 +41,7 @@ class MeshView:
     def __init__(self, mesh: Mesh, origin_s: int, horizon: Horizon = HOUR) -> None:
         self.mesh, self.origin_s, self.window_s, self.horizon = mesh.name, origin_s, mesh.window_s, horizon
         self.history, self.origin = (
-            getattr(mesh.traffic.history, "frozen", lambda: mesh.traffic.history)(),
+            mesh.traffic.history.frozen(),
             origin_s // mesh.window_s,
         )
         self.measured = mesh.context(origin_s)
@@ -52,7 +52,7 @@ class MeshView:
         totals = np.full(len(links.routers), NO_SERIES)
         totals[self.in_graph[self.in_graph >= 0]] = self.series[self.in_graph >= 0]
 
-        ports = getattr(mesh.traffic, "ports", no_ports)()
+        ports = mesh.traffic.ports(self.origin)
         is_share, router = ports.peer != "", np.full(ports.router.max(initial=0) + 1, -1)
         known = (self.series < len(router)) & (self.in_graph >= 0)
         router[self.series[known]] = self.in_graph[known]
@@ -74,8 +74,8 @@ class MeshView:
 
     def _statuses(self) -> NDArray[np.str_]:
         hour = np.arange(1, max(3600 // self.window_s, 2) + 1)
-        state = self.history.cells(self.origin - hour, self.series)["state"]
-        heard = ((state != Status.EMPTY) & (state >> 2 < hour[:, None])).any(axis=0)
+        state = self.history.cells(self.origin - hour, self.series)
+        heard = ((state["status"] != WindowStatus.EMPTY) & (state["lookahead"] < hour[:, None])).any(axis=0)
         lags = np.arange(1, 3 * WARM_WINDOWS + 1)
         usable = np.empty((len(lags), len(heard)), bool)
         for rows in (slice(first, first + CHUNK_ROUTERS) for first in range(0, len(heard), CHUNK_ROUTERS)):
@@ -176,8 +176,3 @@ class MeshView:
                 guide[len(starts) :] * own_sum / np.where(guide_sum > 0, guide_sum, np.nan)
             )
         return values[hours - 1], ~np.isnan(values[hours - 1, :, 0])
-
-
-def no_ports():  # type: ignore[no-untyped-def]
-    counters = Counters(*(np.zeros(0, kind) for kind in (int, object, object, int, bool)))
-    return counters

@@ -12,9 +12,9 @@ from schemas.columns import Ints
 from schemas.outputs import SCHEMA
 from streams.rounds.mesh import Mesh
 from streams.series.history import COVERAGE_STEPS, features, to_cells
-from streams.series.windows import Status, Windows
+from streams.series.windows import Windows, WindowStatus
 
-STATUSES = [f',"status":"{status.name.lower()}"' for status in Status]
+STATUSES = [f',"status":"{status.name.lower()}"' for status in WindowStatus]
 # Even with the longest names, this many lines are far from the 2 GB that one Arrow array holds.
 CHUNK_LINES = 100_000
 
@@ -32,7 +32,6 @@ def looked_up(codes: Ints, texts: list[str]) -> pa.Array:
 def window_lines(mesh: Mesh, windows: Windows, revision: int) -> Iterator[tuple[memoryview, Ints]]:
     """Yield blocks of lines, each with the offsets at which its lines start and its last one ends."""
     head = f'{{"schema":{SCHEMA},"mesh":{orjson.dumps(mesh.name).decode()},"node_id":'
-    names = mesh.traffic.roster.routers.names
     for first in range(0, len(windows), CHUNK_LINES):
         chunk = windows[first : first + CHUNK_LINES]
         routers, router = np.unique(chunk.owner, return_inverse=True)
@@ -42,7 +41,9 @@ def window_lines(mesh: Mesh, windows: Windows, revision: int) -> Iterator[tuple[
         cells = to_cells(chunk)
         total, rx, tx = features(cells["rx"], cells["tx"])
         lines = pc.binary_join_element_wise(
-            looked_up(router, [head + orjson.dumps(names[at]).decode() for at in routers.tolist()]),
+            looked_up(
+                router, [head + orjson.dumps(name).decode() for name in mesh.traffic.index.node_ids(routers)]
+            ),
             looked_up(
                 number, [f',"start":"{start}Z","window_s":{mesh.window_s},"rx_bps":' for start in starts]
             ),

@@ -36,7 +36,7 @@ class Latest:
     @classmethod
     def of(cls, mesh: Mesh, ledger: Ledger, hour: Round, revision: int, sent_at_s: float) -> Self:
         """Without the day ahead."""
-        wrong_clocks = mesh.clock.punctuality.wrong_clocks(mesh.traffic.roster)
+        wrong_clocks = mesh.clock.punctuality.wrong_clocks(mesh.traffic.index)
         tallies = {horizon: each.tallies_of(hour.routers.series) for horizon, each in ledger.accuracy.items()}
         return cls(
             hour,

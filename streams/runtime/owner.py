@@ -162,6 +162,9 @@ class Owner:
             mesh, owned.stepped_at_ms, owned.paused_until_ms = owned.mesh, now, now + REST_AFTER_FAILURE_MS
             with self.status.isolate(mesh.name, "work out its windows"):
                 step = mesh.step(now, backlog or now < max(owned.backlogs.values(), default=0))
+                for partition, refusal in step.refusals:
+                    source = Source(self.settings.topic("traffic"), partition)
+                    send_dead_letters(self.outbox, self.status, source, [refusal])
                 if step.windows or step.origin_s is not None or step.forgotten:
                     owned.unsaved = True
                     self.queue_windows(owned, step, revision)

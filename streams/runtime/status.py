@@ -129,7 +129,7 @@ class WorkerStatus:
         if not expected:
             self.overdue_at_s.pop(mesh.name, None)
             return
-        clock, routers = mesh.clock, len(mesh.traffic.roster.routers.numbers)
+        clock, routers = mesh.clock, len(mesh.traffic.index.routers)
         wait_s = 2 * mesh.window_s + clock.grace_ms / 1000 + ROUND_ALLOWANCE_S + routers / ROUTERS_PER_S
         # A mesh whose clocks run ahead has its next round only once the wall clock catches up.
         self.overdue_at_s[mesh.name] = max(time.time(), clock.origin * mesh.window_s) + wait_s

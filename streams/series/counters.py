@@ -9,10 +9,12 @@ from schemas.limits import MAX_RATE_BPS
 from streams.batch import Mode
 from streams.series.glitches import find_glitches
 from streams.series.samples import Samples
-from streams.series.steps import LEEWAY, WRAP_32, Steps, shifted
+from streams.series.steps import LEEWAY, WRAP_32, CounterSteps, shifted
 
 Repairs = dict[str, Ints]
 """For each reason, the keys of the samples at which it applied."""
+FALL = "fall"
+"""This is no repair, since a fall may still wait for the sample that explains it."""
 
 # A lone step above this, and a hundred times its neighbours, is a swapped counter rather than a burst.
 JUMP_BYTES_PER_S = 10e9 / 8
@@ -21,7 +23,7 @@ CLOCK_SLACK_S = 10.0
 
 @dataclass
 class Spans(Columns):
-    port: Ints
+    series: Ints
     start_ms: Ints
     end_ms: Ints
     rx_bps: Floats
@@ -46,27 +48,28 @@ def counter_spans(samples: Samples) -> tuple[Spans, Repairs]:
         repairs["restart"] = key[at]
 
     total = rate[0] + rate[1]
-    doubts = {"jump": jumped(total, disordered), "unseen_wrap": may_hide_a_wrap(steps, rate)}
+    faults = {"jump": jumped(total, disordered), "unseen_wrap": may_hide_a_wrap(steps, rate)}
     if steps.has_uptime:
-        doubts["clock_step"] = clock_stepped(steps)
+        faults["clock_step"] = clock_stepped(steps)
     known = ~np.isnan(total)
-    for reason, doubtful in doubts.items():
-        repairs[reason] = key[doubtful]
-        known &= ~doubtful
-    return Spans(steps.samples.port[1:], start_ms, end_ms, rate[0] * 8, rate[1] * 8)[known], repairs
+    for reason, is_faulty in faults.items():
+        repairs[reason] = key[is_faulty]
+        known &= ~is_faulty
+    return Spans(steps.samples.series[1:], start_ms, end_ms, rate[0] * 8, rate[1] * 8)[known], repairs
 
 
-def without_wrong_readings(samples: Samples, repairs: Repairs) -> tuple[Steps, Mask]:
+def without_wrong_readings(samples: Samples, repairs: Repairs) -> tuple[CounterSteps, Mask]:
     """Return the steps between the samples that remain, and which of them a wrong clock may have bent."""
-    steps = Steps(samples)
+    steps = CounterSteps(samples)
     if steps.has_uptime:
         # A collector that serves its cache stamps an old reading with a new time.
         stood_still = steps.joined & (np.diff(samples.uptime_s) == 0) & (samples.uptime_s[1:] > 0)
         stale = np.append(False, stood_still & ~steps.change.any(axis=0))
         if stale.any():
             repairs["stale_reading"], samples = samples.key[stale], samples[~stale]
-            steps = Steps(samples)
+            steps = CounterSteps(samples)
     near_disorder = np.zeros(len(samples), bool)
+    repairs[FALL] = samples.key[steps.falls + 1]
     if len(steps.falls):
         glitches = find_glitches(steps)
         repairs["dip"], repairs["spike"] = samples.key[glitches.dips], samples.key[glitches.spikes]
@@ -74,11 +77,11 @@ def without_wrong_readings(samples: Samples, repairs: Repairs) -> tuple[Steps, M
         right = np.ones(len(samples), bool)
         right[glitches.dips] = right[glitches.spikes] = False
         if not right.all():
-            steps, near_disorder = Steps(samples[right]), near_disorder[right]
+            steps, near_disorder = CounterSteps(samples[right]), near_disorder[right]
     return steps, near_disorder[:-1] | near_disorder[1:]
 
 
-def rate_since_boot(steps: Steps, at: Ints, up_s: Floats) -> Floats:
+def rate_since_boot(steps: CounterSteps, at: Ints, up_s: Floats) -> Floats:
     """NaN where the counters outlived the restart, as they do when only the reporting agent restarts."""
     rate = steps.values[:, at + 1] / np.where(up_s >= 1, up_s, np.nan)
     expected = np.fmax(shifted(steps.total, 1)[at], steps.total[at])
@@ -95,7 +98,7 @@ def jumped(total: Floats, disordered: Mask) -> Mask:
     return jumps
 
 
-def may_hide_a_wrap(steps: Steps, rate: Floats) -> Mask:
+def may_hide_a_wrap(steps: CounterSteps, rate: Floats) -> Mask:
     """Missed polls can give a 32-bit counter the time to go all the way round."""
     narrow: Mask = steps.samples.mode[1:] == Mode.COUNTER_32
     if not narrow.any():
@@ -106,7 +109,7 @@ def may_hide_a_wrap(steps: Steps, rate: Floats) -> Mask:
     return hidden
 
 
-def clock_stepped(steps: Steps) -> Mask:
+def clock_stepped(steps: CounterSteps) -> Mask:
     """The clock moved by another amount than uptime did, though the two agree in a step nearby."""
     ran_s = np.diff(steps.samples.uptime_s)
     excess_s = np.abs(ran_s - steps.seconds) - np.maximum(CLOCK_SLACK_S, steps.seconds / 4)

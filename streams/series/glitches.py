@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from schemas.columns import Floats, Ints, Mask, ranges
-from streams.series.samples import HOUR_MS
-from streams.series.steps import LEEWAY, Steps, shifted
+from streams.series.keys import HOUR_MS
+from streams.series.steps import LEEWAY, CounterSteps, shifted
 
 LONGEST_GLITCH = 400
 
@@ -23,7 +23,7 @@ class Glitches(NamedTuple):
     """Samples next to a fall that a wrong clock would explain."""
 
 
-def search(steps: Steps, anchors: Ints, direction: int, wrap_rate: Floats) -> Ints:
+def search(steps: CounterSteps, anchors: Ints, direction: int, wrap_rate: Floats) -> Ints:
     """From each anchor, the nearest sample within an hour that is in order with it; else the anchor.
 
     A sample past a wrap is in order too, if getting there took no more than `wrap_rate`.
@@ -50,7 +50,7 @@ def nearer(rate: Floats, other: Floats, usual: Floats) -> Mask:
     return closer
 
 
-def is_dip(steps: Steps, recovery: Ints) -> Mask:
+def is_dip(steps: CounterSteps, recovery: Ints) -> Mask:
     """Whether the counter leapt back to where it was, rather than climbed there after a wrap or reset."""
     top, low, values = steps.falls, steps.falls + 1, steps.values
     usual = steps.usual.sum(axis=0)
@@ -71,7 +71,7 @@ def is_dip(steps: Steps, recovery: Ints) -> Mask:
     return dip
 
 
-def is_spike(steps: Steps, before: Ints) -> Mask:
+def is_spike(steps: CounterSteps, before: Ints) -> Mask:
     """Whether the counter had leapt up, and has now come back to where it should be."""
     top, low = steps.falls, steps.falls + 1
     first, following = np.minimum(before + 1, top), steps.following.sum(axis=0)
@@ -85,7 +85,7 @@ def is_spike(steps: Steps, before: Ints) -> Mask:
     return spike
 
 
-def find_glitches(steps: Steps) -> Glitches:
+def find_glitches(steps: CounterSteps) -> Glitches:
     top, low = steps.falls, steps.falls + 1
     # A glitch may straddle a wrap, but a fall that is a wrap itself needs no other.
     leeway = np.where(steps.wrapped, 0, LEEWAY / 2)

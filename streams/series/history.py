@@ -1,22 +1,44 @@
-"""Every router's past windows, in pages of twelve windows."""
+"""Every series' past: its windows for two weeks, and each hour's busiest window for six."""
 
 from collections.abc import Iterator
+from copy import copy
+from enum import IntEnum
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from models.context import HISTORY_S
-from schemas.columns import Ints, Mask, run_starts
-from streams.series.windows import Status, Windows
+from models.context import HISTORY_S, PEAK_HISTORY_S
+from schemas.columns import Ints, Mask, Singles, run_starts
+from streams.series.keys import TIME_BITS, TIME_MASK, keys
+from streams.series.windows import Windows, WindowStatus
 
 PAGE_WINDOWS = 12
 COVERAGE_STEPS = 240
-# Ten bytes a window. Where only a total is known, rx holds it and tx is NaN. `state` has the status in
-# its two low bits and the lookahead above them.
-CELL = np.dtype([("rx", "<f4"), ("tx", "<f4"), ("state", "u1"), ("coverage", "u1")])
+PEAK_HOURS = PEAK_HISTORY_S // 3600
+# An hour's peak is known once this share of its windows was observed.
+KNOWN_SHARE = 0.75
+# Once a mesh's pages take more than this, the oldest are packed into a third of their size.
+EXACT_BYTES = 256 << 20
+
+# Where only a total is known, rx holds it and tx is NaN.
+CELL = np.dtype(
+    [("rx", "<f4"), ("tx", "<f4"), ("status", "u1"), ("lookahead", "u1"), ("coverage", "u1"), ("basis", "u1")]
+)
 Cells = NDArray[np.void]
-Rates = NDArray[np.float32]
-NO_PAGE = np.zeros((PAGE_WINDOWS, 0), CELL)
+# A packed cell has the status in its two low bits, and then rx and tx as places in this table, each of which
+# is 0.11% above the one before.
+PACKED = np.dtype("<u4")
+LEVELS = np.concatenate([[0], np.geomspace(0.1, 1e15, 2**15 - 2), [np.nan]]).astype(np.float32)
+
+
+class Basis(IntEnum):
+    SUMMED = 0
+    """From the router's ports."""
+    SAMPLED = 1
+    """From the series' own samples."""
+    FINAL = 2
+    """From samples that are gone, so that nothing may replace it."""
 
 
 def history_windows(window_s: int) -> int:
@@ -28,82 +50,259 @@ def to_cells(windows: Windows) -> Cells:
     cells = np.empty(len(windows), CELL)
     cells["rx"] = np.where(np.isnan(windows.tx_bps), windows.total_bps, windows.rx_bps)
     cells["tx"] = np.where(np.isnan(windows.tx_bps), np.nan, windows.tx_bps)
-    cells["state"] = np.minimum(windows.lookahead, 63) << 2 | windows.status
-    cells["coverage"] = np.ceil(windows.coverage * COVERAGE_STEPS - 1e-9)
+    cells["status"], cells["lookahead"] = windows.status, np.minimum(windows.lookahead, 254)
+    cells["coverage"], cells["basis"] = np.ceil(windows.coverage * COVERAGE_STEPS - 1e-9), Basis.SAMPLED
     return cells
 
 
-def features(rx: Rates, tx: Rates) -> tuple[Rates, Rates, Rates]:
-    """The total, rx and tx that cells' two fields stand for."""
-    total_only = np.isnan(tx)
-    return np.where(total_only, rx, rx + tx), np.where(total_only, tx, rx), tx
+def to_windows(key: Ints, cells: Cells) -> Windows:
+    total, rx, tx = features(cells["rx"], cells["tx"]).astype(np.float64)
+    coverage, lookahead = cells["coverage"] / COVERAGE_STEPS, cells["lookahead"].astype(np.int64)
+    return Windows(key, total, tx, rx, coverage, cells["status"].copy(), lookahead)
+
+
+def features(rx: Singles, tx: Singles) -> Singles:
+    """The total, rx and tx that cells' two fields stand for, along a new first axis."""
+    return np.stack([rx + np.fmax(tx, 0), rx + tx * 0, tx])
+
+
+def pack(cells: Cells) -> NDArray[np.uint32]:
+    step = np.log(float(LEVELS[-2]) / LEVELS[1]) / (len(LEVELS) - 3)
+    rx, tx = (
+        np.nan_to_num(
+            np.rint(np.log(np.maximum(cells[name], 1e-9) / 0.1) / step + 1).clip(0, 2**15 - 2), nan=2**15 - 1
+        )
+        for name in ("rx", "tx")
+    )
+    return rx.astype(PACKED) << 17 | tx.astype(PACKED) << 2 | cells["status"]
+
+
+def fields(cells: NDArray[Any]) -> dict[str, Any]:
+    """What cells hold, whether they are packed or not."""
+    if cells.dtype != PACKED:
+        return {name: cells[name] for name in ("rx", "tx", "status", "lookahead")}
+    status = cells.astype(np.uint8) & 3
+    return {
+        "rx": LEVELS.take(cells >> 17),
+        "tx": LEVELS.take(cells >> 2 & 0x7FFF),
+        "status": status,
+        "lookahead": 0,
+    }
+
+
+def unpack(stored: NDArray[Any]) -> NDArray[Any]:
+    if stored.dtype != PACKED:
+        return stored
+    cells = np.zeros(stored.shape, CELL)
+    for name, values in fields(stored).items():
+        cells[name] = values
+    cells["coverage"][cells["status"] == WindowStatus.OBSERVED] = COVERAGE_STEPS
+    return cells
+
+
+def raw(cells: NDArray[Any]) -> Cells:
+    """As plain bytes, cells move several times quicker than field by field, and NaN equals NaN."""
+    return cells.view(f"V{cells.itemsize}")
+
+
+class Page(NamedTuple):
+    """Twelve steps of the series that have any of them, so that one long history costs one series' memory."""
+
+    series: Ints | None
+    """Sorted. None stands for every number in turn."""
+    cells: NDArray[Any]
+    """[series, step], and a last row that stays empty, for the series that the page lacks."""
+
+    def rows(self, series: Ints) -> Ints:
+        spare = len(self.cells) - 1
+        if self.series is None:
+            return np.minimum(series, spare)
+        rows = np.searchsorted(self.series, series)
+        return np.where(self.series.take(rows, mode="clip") == series, rows, spare)
+
+    def members(self) -> Ints:
+        return np.arange(len(self.cells) - 1) if self.series is None else self.series
+
+    def widened(self, series: Ints, width: int) -> "Page":
+        """A page with room for more series, of `width` in all. One that holds many gets room to grow."""
+        wanted = np.union1d(self.members(), series)
+        is_dense = 3 * len(wanted) > wanted[-1]
+        size = max(wanted[-1] + 1, min(width, 2 * len(wanted))) if is_dense else len(wanted)
+        page = Page(None if is_dense else wanted, np.zeros((size + 1, PAGE_WINDOWS), self.cells.dtype))
+        raw(page.cells)[page.rows(self.members())] = raw(self.cells)[:-1]
+        return page
 
 
 def by_page(numbers: Ints) -> Iterator[tuple[int, Ints]]:
-    """Each page's number, with the indices of the windows that are on it."""
+    """Each page's number, with the indices of the steps that are on it."""
     pages = numbers // PAGE_WINDOWS
-    order = np.argsort(pages, kind="stable")
+    above = pages - pages.min(initial=TIME_MASK)
+    # On 16-bit numbers the stable sort is a radix sort, several times quicker.
+    order = np.argsort(above.astype(np.min_scalar_type(above.max(initial=0))), kind="stable")
     starts = run_starts(pages[order])
     return zip(pages[order[starts]].tolist(), np.split(order, starts[1:]), strict=False)
 
 
-class History:
-    def __init__(self) -> None:
-        self.pages: dict[int, Cells] = {}
-        """[window, router]; a page is only as wide as the routers that it has seen."""
-        self.unsaved: set[int] = set()
+class Pages(dict[int, Page]):
+    """A cell for each series and step. A page that a save or a round shares is copied on writing."""
 
-    def page(self, number: int, width: int) -> Cells:
-        """The page, or a copy of it if it must be wider."""
-        held = self.pages.get(number, NO_PAGE)
-        if held.shape[1] >= width:
-            return held
-        wider = np.zeros((PAGE_WINDOWS, width), CELL)
-        wider.view("V10")[:, : held.shape[1]] = held.view("V10")
-        return wider
+    def __init__(self, dtype: np.dtype[Any] = CELL) -> None:
+        self.dtype = dtype
+        self.written: set[int] = set()
 
-    def write(self, windows: Windows, width: int, replace: Mask | None = None) -> Mask:
-        """Store windows, and return which of them are news. Outside `replace`, only fill empty cells."""
-        cells, router, number = to_cells(windows), windows.owner, windows.number
-        changed = np.zeros(len(windows), bool)
-        for page_number, rows in by_page(number):
-            page, at = self.page(page_number, width), (number[rows] % PAGE_WINDOWS, router[rows])
-            held = page[at]
-            # As bytes, NaN equals NaN.
-            differs = held.view("V10") != cells[rows].view("V10")
-            if replace is not None:
-                differs &= replace[rows] | (held["state"] == Status.EMPTY)
-            if differs.any():
-                # A saved page shares its memory with the table, and is read-only.
-                page = self.pages[page_number] = page if page.flags.writeable else page.copy()
-                page[at[0][differs], at[1][differs]] = cells[rows[differs]]
-                changed[rows] = differs
-                self.unsaved.add(page_number)
-        return changed
-
-    def cells(self, numbers: Ints, routers: Ints) -> Cells:
-        """Return [window, router]."""
-        cells = np.zeros((len(numbers), len(routers)), CELL)
-        width = int(routers.max(initial=-1)) + 1
-        # Moving cells as plain bytes is several times quicker than moving them field by field.
-        target = cells.view("V10")
-        for page_number, rows in by_page(numbers):
-            if page_number in self.pages:
-                page = self.page(page_number, width).view("V10")
-                target[rows] = page.take(routers, axis=1)[numbers[rows] % PAGE_WINDOWS]
+    def cells(self, key: Ints) -> NDArray[Any]:
+        cells, series, step = np.zeros(len(key), self.dtype), key >> TIME_BITS, key & TIME_MASK
+        for number, at in by_page(step) if self else ():
+            if page := self.get(number):
+                places = page.rows(series[at]) * PAGE_WINDOWS + step[at] - number * PAGE_WINDOWS
+                raw(cells)[at] = raw(unpack(page.cells.take(places)))
         return cells
 
-    def read(self, origin: int, lags: Ints, routers: Ints) -> tuple[NDArray[np.float32], Mask]:
-        """What a forecast from window number `origin` may know; see `models.context.Context`."""
-        cells = self.cells(origin - lags, routers)
-        state = np.ascontiguousarray(cells["state"])
-        status = state & 3
-        usable = (status != Status.EMPTY) & (status != Status.PARTIAL)
-        usable &= (state >> 2) < lags.clip(0, 255).astype(np.uint8)[:, None]
-        rx, tx = (np.where(usable, cells[name], np.float32(np.nan)) for name in ("rx", "tx"))
-        return np.stack(features(rx, tx), axis=-1), usable & (status == Status.OBSERVED)
+    def rows(self, key: Ints) -> Cells:
+        """For keys of whole pages, [key, step]."""
+        cells = np.zeros((len(key), PAGE_WINDOWS), CELL)
+        for number, at in by_page((key & TIME_MASK) * PAGE_WINDOWS):
+            if page := self.get(number):
+                raw(cells)[at] = raw(unpack(page.cells.take(page.rows(key[at] >> TIME_BITS), axis=0)))
+        return cells
 
-    def drop_before(self, number: int) -> None:
-        for page_number in [page for page in self.pages if (page + 1) * PAGE_WINDOWS <= number]:
-            del self.pages[page_number]
-            self.unsaved.add(page_number)
+    def write(self, key: Ints, cells: NDArray[Any], width: int) -> None:
+        series, step = key >> TIME_BITS, key & TIME_MASK
+        for number, at in by_page(step):
+            page = self.get(number) or Page(None, np.zeros((1, PAGE_WINDOWS), self.dtype))
+            page = page._replace(cells=unpack(page.cells))
+            if (lacking := (rows := page.rows(series[at])) == len(page.cells) - 1).any():
+                page = page.widened(series[at[lacking]], width)
+                rows = page.rows(series[at])
+            elif not page.cells.flags.writeable:
+                page = page._replace(cells=raw(page.cells).copy().view(self.dtype))
+            raw(page.cells).reshape(-1)[rows * PAGE_WINDOWS + step[at] - number * PAGE_WINDOWS] = raw(cells)[
+                at
+            ]
+            self[number] = page
+            self.written.add(number)
+
+    def read(self, steps: Ints, lags: Ints, series: Ints) -> tuple[Singles, Mask]:
+        """Values [step, series, feature] and which were observed, less what drew on `lags` later windows."""
+        values = np.full((3, len(steps), len(series)), np.nan, np.float32)
+        observed = np.zeros(values.shape[1:], bool)
+        for number, at in by_page(steps):
+            if page := self.get(number):
+                found = fields(
+                    page.cells.take(page.rows(series) * PAGE_WINDOWS + steps[at, None] % PAGE_WINDOWS)
+                )
+                status, is_past = (
+                    found["status"],
+                    found["lookahead"] < lags[at, None].clip(0, 255).astype(np.uint8),
+                )
+                observed[at] = is_measured = (status == WindowStatus.OBSERVED) & is_past
+                three = features(found["rx"], found["tx"])
+                if not is_measured.all():
+                    np.copyto(
+                        three, np.nan, where=~(is_measured | (status == WindowStatus.INTERPOLATED) & is_past)
+                    )
+                values[:, at] = three
+        return np.moveaxis(values, 0, -1), observed
+
+    def drop(self, numbers: list[int]) -> None:
+        for number in numbers:
+            del self[number]
+
+    def pack(self, spared: int) -> None:
+        """Pack the oldest pages of a large mesh, but never the newest `spared`."""
+        exact = sorted((number for number, page in self.items() if page.cells.dtype == CELL), reverse=True)
+        sizes = np.cumsum([self[number].cells.nbytes for number in exact])
+        for number in exact[max(spared, np.searchsorted(sizes, EXACT_BYTES)) :]:
+            self[number] = self[number]._replace(cells=pack(self[number].cells))
+
+
+class History:
+    def __init__(self, window_s: int) -> None:
+        self.window_s, self.kept = window_s, history_windows(window_s)
+        self.windows = Pages()
+        self.hours = Pages()
+        """The peaks of the hours whose windows have been dropped."""
+        self.written_at_ms: dict[int, int] = {}
+        self.spared = 4 * 3600 // window_s // PAGE_WINDOWS + 1
+        """How many pages late samples may still change. They are never packed."""
+
+    def frozen(self) -> Self:
+        """A history that shares these pages, and sees no later change."""
+        other = copy(self)
+        other.windows, other.hours = Pages(), Pages()
+        for mine, theirs in ((self.windows, other.windows), (self.hours, other.hours)):
+            theirs.update(mine)
+            for page in mine.values():
+                page.cells.flags.writeable = False
+        return other
+
+    def cells(self, numbers: Ints, series: Ints) -> Cells:
+        """Return [window, series]."""
+        return self.windows.cells(keys(series, numbers[:, None]).ravel()).reshape(len(numbers), len(series))
+
+    def read(self, origin: int, lags: Ints, series: Ints) -> tuple[Singles, Mask]:
+        """What a forecast from window number `origin` may know; see `models.context.Context`.
+
+        Windows further back than `kept` are never given, even if they are still held.
+        """
+        return self.windows.read(np.where(lags <= self.kept, origin - lags, 0), lags, series)
+
+    def peaks(self, origin: int, lags: Ints, series: Ints) -> tuple[Singles, Mask]:
+        """The same of each hour's busiest total, from hour number `origin`."""
+        hours = np.where((lags > 0) & (lags <= PEAK_HOURS), origin - lags, 0)
+        values = np.full((len(lags), len(series), 3), np.nan, np.float32)
+        values[..., 0] = self.busiest(hours, series, origin * 3600 // self.window_s)
+        return values, ~np.isnan(values[..., 0])
+
+    def busiest(self, hours: Ints, series: Ints, origin: int) -> Singles:
+        peaks = self.hours.read(hours, np.ones_like(hours), series)[0][..., 0]
+        # A window belongs to the hour in which it starts.
+        first, end = (-(-edge * 3600 // self.window_s) for edge in (hours, hours + 1))
+        held = np.isin(first // PAGE_WINDOWS, [*self.windows]) | np.isin(
+            (end - 1) // PAGE_WINDOWS, [*self.windows]
+        )
+        offsets = np.arange(-(-3600 // self.window_s))
+        for _, at in by_page(hours[held]):
+            at = np.flatnonzero(held)[at]
+            numbers = first[at, None] + offsets
+            numbers = np.where(numbers < end[at, None], numbers, 0).ravel()
+            values, observed = self.windows.read(numbers, origin - numbers, series)
+            shape = len(at), len(offsets), len(series)
+            is_known = observed.reshape(shape).sum(axis=1) >= KNOWN_SHARE * (end - first)[at, None]
+            peak = np.fmax.reduce(values[..., 0].reshape(shape), axis=1)
+            peaks[at] = np.fmax(peaks[at], np.where(is_known, peak, np.nan))
+        return peaks
+
+    def pack(self, now_ms: int) -> None:
+        self.written_at_ms |= dict.fromkeys(self.windows.written, now_ms)
+        if self.windows.written:
+            self.windows.pack(self.spared)
+        self.windows.written = set()
+
+    def retire(self, origin: int, written_by_ms: int) -> None:
+        """Keep only the peaks of the windows that `read` no longer gives, once imports have left them be."""
+        oldest_hour = origin * self.window_s // 3600 - PEAK_HOURS
+        for number in sorted(
+            each for each in self.windows if (each + 1) * PAGE_WINDOWS <= origin - self.kept
+        ):
+            if self.written_at_ms.get(number, 0) > written_by_ms:
+                continue
+            first, last = (np.array([0, PAGE_WINDOWS - 1]) + number * PAGE_WINDOWS) * self.window_s // 3600
+            hours, series = np.arange(max(first, oldest_hour), last + 1), self.windows[number].members()
+            peaks = self.busiest(hours, series, origin)
+            cells = np.zeros(np.count_nonzero(known := ~np.isnan(peaks)), CELL)
+            cells["rx"], cells["tx"], cells["status"] = peaks[known], np.nan, WindowStatus.OBSERVED
+            self.hours.write(keys(series, hours[:, None])[known], cells, 0)
+            self.hours.pack(spared=1)
+            self.windows.drop([number])
+            self.written_at_ms.pop(number, 0)
+        self.hours.drop([number for number in self.hours if (number + 1) * PAGE_WINDOWS <= oldest_hour])
+
+    def span(self) -> tuple[int, int] | None:
+        """The number of the oldest window, and of the one after the newest."""
+        numbers = [
+            number * PAGE_WINDOWS + np.flatnonzero(fields(self.windows[number].cells)["status"].any(axis=0))
+            for number in sorted(self.windows)
+        ]
+        held = np.concatenate([*numbers, np.empty(0, np.int64)])
+        return (int(held[0]), int(held[-1]) + 1) if len(held) else None

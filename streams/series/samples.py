@@ -1,62 +1,162 @@
-"""Traffic samples, kept sorted and free of duplicates, so that their order of arrival leaves no trace."""
+"""The samples that windows may still need, kept so that their order of arrival leaves no trace.
 
+Samples are held whole for two hours after they come. Then each unbroken stretch is thinned to its two ends.
+Its middle is sealed: the windows there are final. The ends let a later import join up with it exactly.
+
+    as they came    a b c d e f g h i j        (a gap)        s t u v w x y z
+    thinned         a b c [ sealed ] h i j                    s t u v w x y z
+"""
+
+from collections import Counter
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from schemas.columns import Columns, Floats, Ints, Mask
+from schemas.columns import Ints, Mask, ranges, run_starts
+from schemas.limits import MAX_WINDOW_SAMPLES
+from streams.batch import Measurements
+from streams.series.keys import HOUR_MS, NO_KEYS, TIME_BITS, TIME_MASK, Intervals, coarser, union
 
-HOUR_MS = 3_600_000
-# A key holds an owner (a series, port or router) above a time (in ms or windows), so that one sort or
-# search serves both.
-TIME_BITS = 42
-TIME_MASK = (1 << TIME_BITS) - 1
-
-
-def keys(owner: Ints, time: Ints) -> Ints:
-    return owner << TIME_BITS | time
+HOLD_MS = 2 * HOUR_MS
+# Small runs are merged this many at a time, for as long as they came within this time of each other.
+MERGED_RUNS, MERGED_WITHIN_MS = 8, 900_000
 
 
 @dataclass
-class Samples(Columns):
-    """A port has two series: its counters (even) and its rates (odd)."""
-
+class Samples(Measurements):
     key: Ints
-    rx: Floats
-    tx: Floats
-    uptime_s: Floats
-    mode: NDArray[np.uint8]
-    unsaved: Mask
-
-    @classmethod
-    def empty(cls) -> Self:
-        floats = np.empty(0)
-        return cls(np.empty(0, np.int64), floats, floats, floats, np.empty(0, np.uint8), np.empty(0, bool))
 
     @property
     def series(self) -> Ints:
         return self.key >> TIME_BITS
 
     @property
-    def port(self) -> Ints:
-        return self.key >> (TIME_BITS + 1)
-
-    @property
     def time_ms(self) -> Ints:
         return self.key & TIME_MASK
 
-    def ordered(self) -> tuple[Self, int]:
-        """Sort, and keep the greatest of the samples that share a series and time. Count the others."""
-        # The stable sort merges the runs that are in order already, which is most of the work.
-        order = np.argsort(self.key, kind="stable")
-        key = self.key[order]
-        repeated = key[1:] == key[:-1]
+
+class Run(NamedTuple):
+    """Sorted samples that came together. A run never changes, so it is saved once."""
+
+    number: int
+    samples: Samples
+    arrived_at_ms: int
+    """Zero for what thinning has left."""
+    merges: int
+    first_ms: int
+    last_ms: int
+
+
+class SampleLog:
+    def __init__(self, window_ms: int, repairs: Counter[str]) -> None:
+        self.window_ms, self.repairs = window_ms, repairs
+        self.runs: list[Run] = []
+        self.numbered = 0
+        self.sealed = Intervals.empty()
+        self.crowded = NO_KEYS
+        """The windows that have reached the limit on samples."""
+        self.counted = NO_KEYS
+
+    def __len__(self) -> int:
+        return sum(len(run.samples) for run in self.runs)
+
+    def count(self, reason: str, key: Ints) -> None:
+        """Samples are looked at many times over, but a repair counts once."""
+        if len(key) and len(new := np.setdiff1d(key, self.counted)):
+            self.repairs[reason] += len(new)
+            self.counted = union(self.counted, new)
+
+    def run(self, samples: Samples, arrived_at_ms: int, merges: int = 0) -> list[Run]:
+        if not len(samples):
+            return []
+        self.numbered, time_ms = self.numbered + 1, samples.time_ms
+        return [Run(self.numbered, samples, arrived_at_ms, merges, int(time_ms.min()), int(time_ms.max()))]
+
+    def append(self, samples: Samples, now_ms: int) -> None:
+        self.runs += self.run(samples, max(now_ms, 1))
+        while len(last := self.runs[-MERGED_RUNS:]) == MERGED_RUNS:
+            if last[0].merges != last[-1].merges or now_ms - last[0].arrived_at_ms > MERGED_WITHIN_MS:
+                break
+            merged = self.ordered([run.samples for run in last])
+            self.runs[-MERGED_RUNS:] = self.run(merged, last[-1].arrived_at_ms, last[-1].merges + 1)
+
+    def ordered(self, parts: list[Samples]) -> Samples:
+        """Sort, and drop copies and floods. Readings that differ under one key stay, the greatest first."""
+        samples = Samples.join(parts or [Samples.empty()])
+        if (samples.key[1:] <= samples.key[:-1]).any():
+            # The stable sort merges the stretches that are in order already, which is most of the work.
+            samples = self.without_copies(samples[np.argsort(samples.key, kind="stable")])
+        key, limit = samples.key, MAX_WINDOW_SAMPLES
+        if (key[limit:] - key[:-limit] < self.window_ms).any():
+            window = coarser(key, self.window_ms)
+            excess = np.append(np.zeros(limit, bool), window[limit:] == window[:-limit])
+            self.repairs["too_frequent"] += int(excess.sum())
+            self.crowded, samples = union(self.crowded, window[excess]), samples[~excess]
+        return samples
+
+    def without_copies(self, samples: Samples) -> Samples:
+        repeated = samples.key[1:] == samples.key[:-1]
         if not repeated.any():
-            return self[order], 0
+            return samples
         tied = np.flatnonzero(np.append(repeated, False) | np.append(False, repeated))
-        rivals = self[order[tied]]
-        rank = [np.nan_to_num(values, nan=-1) for values in (rivals.uptime_s, rivals.tx, rivals.rx)]
-        order[tied] = order[tied][np.lexsort([~rivals.unsaved, rivals.mode, *rank, rivals.key])]
-        return self[order[np.append(~repeated, True)]], int(repeated.sum())
+        rivals, order = samples[tied], np.arange(len(samples))
+        values = [rivals.tx_rest, np.nan_to_num(rivals.tx, nan=-1), rivals.rx_rest, rivals.rx]
+        rank = np.stack([*values, rivals.mode > 0, rivals.if_index])
+        best = np.lexsort([~rivals.mode, -np.nan_to_num(rivals.uptime_s, nan=-1), *-rank, rivals.key])
+        order[tied] = tied[best]
+        copies = tied[1:][~np.diff(rank[:, best]).any(axis=0) & (np.diff(rivals.key) == 0)]
+        self.count("duplicate", samples.key[copies])
+        return samples[np.delete(order, copies)]
+
+    def within(self, wanted: Intervals) -> Samples:
+        parts, first_ms, last_ms = [], wanted.first & TIME_MASK, wanted.last & TIME_MASK
+        for run in self.runs:
+            near = (first_ms <= run.last_ms) & (last_ms >= run.first_ms)
+            if near.any():
+                start = np.searchsorted(run.samples.key, wanted.first[near])
+                counts = np.searchsorted(run.samples.key, wanted.last[near], "right") - start
+                is_whole = counts.sum() == len(run.samples)
+                parts.append(run.samples if is_whole else run.samples[ranges(start, counts)])
+        return self.ordered(parts)
+
+    def thin(self, arrived_by_ms: int, keep_from_ms: Ints, drop_before_ms: Ints, gap_ms: int) -> None:
+        """Thin the runs that came by a time. The two limits are by series; a gap is longer than `gap_ms`."""
+        old = [run.samples for run in self.runs if run.arrived_at_ms <= arrived_by_ms]
+        self.runs = [run for run in self.runs if run.arrived_at_ms > arrived_by_ms]
+        samples = self.ordered(old)
+        is_wanted = samples.time_ms >= drop_before_ms[samples.series]
+        is_wanted &= ~self.sealed.overlap(samples.key, samples.key)
+        samples = samples if is_wanted.all() else samples[is_wanted]
+        key = samples.key
+        kept = np.flatnonzero(self.near_gaps(key, gap_ms) | (samples.time_ms >= keep_from_ms[samples.series]))
+        cuts = np.flatnonzero(np.diff(kept) > 1)
+        sealed = self.sealed.merged(Intervals(key[kept[cuts]] + 1, key[kept[cuts + 1]] - 1))
+        self.sealed = sealed[sealed.last & TIME_MASK >= drop_before_ms[sealed.last >> TIME_BITS]]
+        self.runs[:0] = self.run(samples[kept], 0)
+        self.counted = self.counted[self.counted & TIME_MASK >= keep_from_ms[self.counted >> TIME_BITS]]
+
+    def near_gaps(self, key: Ints, gap_ms: int) -> Mask:
+        """The samples in a window at the edge of a gap, and two more on each side, which bear on it."""
+        step_ms = np.diff(key, prepend=-HOUR_MS, append=key[-1:] + TIME_MASK if len(key) else 0)
+        wide = np.flatnonzero(step_ms[1:-1] > gap_ms) + 1
+        # A series that is always polled slowly has no gap between its samples.
+        is_gap = (step_ms[wide] > 1.5 * np.minimum(step_ms[wide - 1], step_ms[wide + 1])) | (
+            step_ms[wide] > HOUR_MS
+        )
+        gaps = wide[is_gap & ~self.sealed.overlap(key[wide - 1] + 1, key[wide - 1] + 1)]
+        edge = np.zeros(len(key), bool)
+        edge[gaps] = edge[gaps - 1] = edge[:1] = edge[-1:] = True
+        starts = run_starts(coarser(key, self.window_ms))
+        near: Mask = np.repeat(np.logical_or.reduceat(edge, starts), np.diff(starts, append=len(key)))
+        for _ in range(2):
+            near = near | np.roll(near, 1) | np.roll(near, -1)
+        return near
+
+    def discard(self, unwanted: Intervals) -> None:
+        """Drop the samples in some stretches, and unseal those."""
+        runs, self.runs = self.runs, []
+        for run in runs:
+            gone = unwanted.overlap(run.samples.key, run.samples.key)
+            self.runs += self.run(run.samples[~gone], run.arrived_at_ms, run.merges) if gone.any() else [run]
+        self.sealed = self.sealed[~unwanted.overlap(self.sealed.first, self.sealed.last)]

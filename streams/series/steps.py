@@ -6,7 +6,8 @@ import numpy as np
 
 from schemas.columns import Floats, Ints, Mask
 from streams.batch import Mode
-from streams.series.samples import HOUR_MS, Samples
+from streams.series.keys import HOUR_MS
+from streams.series.samples import Samples
 
 # How far a rate may exceed its neighbours and still be believed, when something else is amiss too.
 LEEWAY = 4.0
@@ -21,7 +22,7 @@ def shifted(values: Floats, by: int) -> Floats:
     return moved
 
 
-class Steps:
+class CounterSteps:
     """Step i leads from sample i to sample i + 1. Arrays with two rows hold rx and tx."""
 
     def __init__(self, samples: Samples) -> None:
@@ -32,6 +33,9 @@ class Steps:
         self.joined: Mask = apart_ms <= HOUR_MS
         self.seconds: Floats = np.where(self.joined, apart_ms / 1000, np.nan)
         self.change: Floats = np.diff(self.values)
+        self.rests = np.stack([samples.rx_rest, samples.tx_rest])
+        if self.rests.any():
+            self.change += np.diff(self.rests)
         self.fell: Mask = (self.change < 0) & self.joined
         self.has_uptime = not np.isnan(samples.uptime_s).all()
 
@@ -114,10 +118,12 @@ class Steps:
 
     def carried(self, first: Ints, last: Ints) -> Floats:
         """The bytes in each direction between two samples of one series, taking a fall for a wrap."""
-        change = self.values[:, last] - self.values[:, first]
+        rest = self.rests[:, last] - self.rests[:, first]
+        change = self.values[:, last] - self.values[:, first] + rest
         narrow = (self.values[:, first] < WRAP_32) & (self.samples.mode[first] != Mode.COUNTER_64)
-        carried: Floats = change + (change < 0) * np.where(narrow, WRAP_32, 2.0**64)
-        return carried
+        # The way to the top is worked out first, while it is still small enough for a float to hold exactly.
+        to_top = np.where(narrow, WRAP_32, 2.0**64) - self.values[:, first]
+        return np.where(change < 0, to_top + self.values[:, last] + rest, change)
 
     def mean_rate(self, first: Ints, last: Ints) -> Floats:
         """Bytes a second, both directions together, between two samples of one series."""

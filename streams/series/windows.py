@@ -1,31 +1,31 @@
-"""Windows as a pure function of a set of samples.
+"""A series' windows, as a pure function of its samples.
 
     samples    a-------b-----------c           (silence)           d-------e
     windows  |  a..b, b..c  |    b..c   |  filled  |  filled  |    d..e    |
 
-Each span's bytes are shared out by time; a short gap is filled per port; then a router's ports are summed.
+The bytes of each span between two samples are shared out by time, and then a short gap is filled.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
-from itertools import chain, pairwise
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from schemas.columns import Columns, Floats, Ints, ranges, run_starts
+from schemas.columns import Columns, Floats, Ints, compact, ranges, run_starts
 from streams.batch import Mode
-from streams.series.counters import Repairs, Spans, counter_spans
-from streams.series.interfaces import Tier
-from streams.series.samples import HOUR_MS, TIME_BITS, TIME_MASK, Samples, keys
+from streams.series.conflicts import counter_conflicts, rate_conflicts, untied, with_dead_rows_added
+from streams.series.counters import FALL, Repairs, Spans, counter_spans
+from streams.series.keys import HOUR_MS, NO_KEYS, TIME_BITS, TIME_MASK, Intervals, coarser, finer, keys, union
+from streams.series.samples import Samples
 
-# Ports are worked through a few at a time, so that the many passes over their samples stay in the cache.
+# Series are worked through a few at a time, so that the many passes over their samples stay in the cache.
 CHUNK_SAMPLES = 32_768
 
 
-class Status(IntEnum):
-    """A sum takes the highest status of its parts."""
-
+class WindowStatus(IntEnum):
     EMPTY = 0
     OBSERVED = 1
     INTERPOLATED = 2
@@ -34,7 +34,7 @@ class Status(IntEnum):
 
 @dataclass
 class Windows(Columns):
-    """Sorted by key: a port or router, above the window's number since the epoch."""
+    """Sorted by key: a series, above the window's number since the epoch."""
 
     key: Ints
     total_bps: Floats
@@ -58,40 +58,108 @@ class Windows(Columns):
         return self if (self.key[1:] >= self.key[:-1]).all() else self[np.argsort(self.key, kind="stable")]
 
 
-def uniform(key: Ints, rates: list[Floats], status: Status, lookahead: Ints | None = None) -> Windows:
+def uniform(key: Ints, rates: list[Floats], status: WindowStatus, lookahead: Ints | None = None) -> Windows:
     total_bps, tx_bps, rx_bps = rates
-    coverage = np.full(len(key), float(status == Status.OBSERVED))
+    coverage = np.full(len(key), float(status == WindowStatus.OBSERVED))
     ahead = np.zeros(len(key), np.int64) if lookahead is None else lookahead
     return Windows(key, total_bps, tx_bps, rx_bps, coverage, np.full(len(key), status, np.uint8), ahead)
 
 
-def router_windows(
-    samples: Samples, routers: Ints, tiers: NDArray[np.uint8], window_ms: int
-) -> tuple[Windows, Repairs]:
-    """`routers` and `tiers` give each port's router and tier."""
-    edges = np.unique(np.searchsorted(samples.key, keys(2 * samples[::CHUNK_SAMPLES].port, np.zeros(1, int))))
+class Findings(NamedTuple):
+    windows: Windows
+    repairs: Repairs
+    conflicts: Intervals
+    rough: Ints
+    """The keys of the samples around which windows depend on more than the nearest few others."""
+
+
+def series_windows(samples: Samples, window_ms: int) -> Findings:
+    edges = np.unique(np.searchsorted(samples.key, keys(samples[::CHUNK_SAMPLES].series, 0)))
     chunks = [samples[start:end] for start, end in pairwise([0, *edges[1:].tolist(), len(samples)])]
-    parts, found = zip(*(port_windows(chunk, window_ms) for chunk in chunks), strict=True)
-    repairs = {
-        reason: np.concatenate([each[reason] for each in found if reason in each])
-        for reason in dict.fromkeys(chain(*found))
-    }
-    return sum_ports(Windows.join(list(parts)), routers, tiers, window_ms), repairs
+    windows, repairs, conflicts, rough = zip(
+        *(chunk_windows(each, window_ms) for each in chunks), strict=True
+    )
+    reasons = dict.fromkeys(reason for each in repairs for reason in each if reason != FALL)
+    joined = {reason: np.concatenate([each.get(reason, NO_KEYS) for each in repairs]) for reason in reasons}
+    return Findings(
+        Windows.join(list(windows)), joined, Intervals.join(list(conflicts)), np.concatenate(rough)
+    )
 
 
-def port_windows(samples: Samples, window_ms: int) -> tuple[Windows, Repairs]:
+def chunk_windows(samples: Samples, window_ms: int) -> Findings:
+    measure = measure_each_index if has_several_indexes(samples) else measure_series
+    measured, repairs, conflicts, rough = measure(samples, window_ms)
+    windows = fill_gaps(measured, window_ms)
+    filled = finer(windows.key[windows.coverage == 0] if len(windows) > len(measured) else NO_KEYS, window_ms)
+    if len(conflicts):
+        spans = Intervals(coarser(conflicts.first, window_ms), coarser(conflicts.last, window_ms)).merged()
+        key = ranges(spans.first, spans.last - spans.first + 1)
+        windows = first_of(uniform(key, [np.zeros(len(key))] * 3, WindowStatus.PARTIAL), windows)
+    return Findings(windows, repairs, conflicts, np.concatenate([rough, filled, *repairs.values()]))
+
+
+def first_of(preferred: Windows, others: Windows) -> Windows:
+    both = Windows.join([preferred, others]).ordered()
+    return both[run_starts(both.key)]
+
+
+def measure_series(samples: Samples, window_ms: int) -> Findings:
     is_rate = samples.mode == Mode.RATE
-    repairs: Repairs = {}
     if is_rate.all():
-        measured = average(samples, window_ms)
-    else:
-        spans, repairs = counter_spans(samples[~is_rate] if is_rate.any() else samples)
-        measured = spread(spans, window_ms)
-        if is_rate.any():
-            # Counters come first, and so win where a port has both.
-            both = Windows.join([measured, average(samples[is_rate], window_ms)]).ordered()
-            measured = both[run_starts(both.key)]
-    return fill_gaps(measured, window_ms), repairs
+        rates, ties = untied(samples)
+        return Findings(average(rates, window_ms), {"duplicate": ties}, rate_conflicts(samples), NO_KEYS)
+    counters = samples[~is_rate] if is_rate.any() else samples
+    living = with_dead_rows_added(counters)
+    spans, repairs = counter_spans(untied(living)[0])
+    repairs["duplicate"] = counters.key[1:][counters.key[1:] == counters.key[:-1]]
+    found = Findings(spread(spans, window_ms), repairs, counter_conflicts(living), NO_KEYS)
+    if not is_rate.any():
+        return found
+    # Counters win where a series has both.
+    rated = measure_series(samples[is_rate], window_ms)
+    repairs["duplicate"] = union(repairs["duplicate"], rated.repairs["duplicate"])
+    mixed = samples.key[1:][(is_rate[1:] != is_rate[:-1]) & (np.diff(samples.series) == 0)]
+    return Findings(
+        first_of(found.windows, rated.windows), repairs, found.conflicts.merged(rated.conflicts), mixed
+    )
+
+
+def has_several_indexes(samples: Samples) -> bool:
+    return bool(compact(samples.if_index).any()) and len(changes_of_index(samples)) > 0
+
+
+def changes_of_index(samples: Samples) -> Ints:
+    indexed = samples.if_index > 0
+    key, if_index = samples.key[indexed], samples.if_index[indexed]
+    return key[1:][(if_index[1:] != if_index[:-1]) & (np.diff(key >> TIME_BITS) == 0)]
+
+
+def measure_each_index(samples: Samples, window_ms: int) -> Findings:
+    """Readings of one name under different ifIndex are separate counters, whose rates add."""
+    changes = changes_of_index(samples)
+    if_index = samples.if_index * np.isin(samples.series, changes >> TIME_BITS)
+    owners, counter = np.unique(keys(samples.series, if_index.astype(np.int64)), return_inverse=True)
+    apart = replace(samples, key=keys(counter, samples.time_ms))[np.argsort(counter, kind="stable")]
+    windows, repairs, conflicts, rough = measure_series(apart, window_ms)
+
+    def restored(key: Ints) -> Ints:
+        return keys(owners[key >> TIME_BITS] >> TIME_BITS, key & TIME_MASK)
+
+    order = np.argsort(restored(windows.key), kind="stable")
+    windows, key = windows[order], restored(windows.key[order])
+    starts, begins = run_starts(key), run_starts(apart.series)
+    rates = (np.add.reduceat(each, starts) for each in (windows.total_bps, windows.tx_bps, windows.rx_bps))
+    worst = (np.maximum.reduceat(each, starts) for each in (windows.status, windows.lookahead))
+    summed = Windows(key[starts], *rates, np.minimum.reduceat(windows.coverage, starts), *worst)
+    # Where one counter takes over from another, their rates are not of the same seconds.
+    first_ms, last_ms = (apart.time_ms[at][windows.owner] for at in (begins, np.append(begins[1:], 0) - 1))
+    together = np.maximum.reduceat(first_ms, starts) <= np.minimum.reduceat(last_ms, starts)
+    return Findings(
+        summed[together],
+        {reason: restored(at) for reason, at in repairs.items()},
+        Intervals(restored(conflicts.first), restored(conflicts.last)),
+        np.append(restored(rough), changes),
+    )
 
 
 def spread(spans: Spans, window_ms: int) -> Windows:
@@ -102,14 +170,16 @@ def spread(spans: Spans, window_ms: int) -> Windows:
         spans, number = spans[np.repeat(np.arange(len(spans)), count)], ranges(first, count)
     begin_ms = number * window_ms
     share_ms = np.minimum(spans.end_ms, begin_ms + window_ms) - np.maximum(spans.start_ms, begin_ms)
-    key = keys(spans.port, number)
+    key = keys(spans.series, number)
     starts = run_starts(key)
     covered_ms = np.add.reduceat(share_ms, starts)
     measured_ms = np.add.reduceat(share_ms * (spans.end_ms - spans.start_ms <= 2 * window_ms), starts)
     rx_bps, tx_bps = (
         np.add.reduceat(bps * share_ms, starts) / covered_ms for bps in (spans.rx_bps, spans.tx_bps)
     )
-    status = np.where(2 * measured_ms >= covered_ms, Status.OBSERVED, Status.INTERPOLATED).astype(np.uint8)
+    status = np.where(2 * measured_ms >= covered_ms, WindowStatus.OBSERVED, WindowStatus.INTERPOLATED).astype(
+        np.uint8
+    )
     # The sample that closes a window may come up to a window's length after it.
     lookahead = (np.maximum.reduceat(spans.end_ms, starts) - 1) // window_ms - number[starts] - 1
     return Windows(
@@ -118,7 +188,7 @@ def spread(spans: Spans, window_ms: int) -> Windows:
 
 
 def average(samples: Samples, window_ms: int) -> Windows:
-    key = keys(samples.port, samples.time_ms // window_ms)
+    key = coarser(samples.key, window_ms)
     total_only = np.isnan(samples.tx)
     rates = [
         np.where(total_only, samples.rx, samples.rx + samples.tx),
@@ -129,7 +199,7 @@ def average(samples: Samples, window_ms: int) -> Windows:
     if len(starts) < len(key):
         counts = np.diff(starts, append=len(key))
         key, rates = key[starts], [np.add.reduceat(rate, starts) / counts for rate in rates]
-    return uniform(key, rates, Status.OBSERVED)
+    return uniform(key, rates, WindowStatus.OBSERVED)
 
 
 def fill_gaps(windows: Windows, window_ms: int) -> Windows:
@@ -143,42 +213,5 @@ def fill_gaps(windows: Windows, window_ms: int) -> Windows:
     along = (key - left.key) / (right.key - left.key)
     ends = (left.total_bps, right.total_bps), (left.tx_bps, right.tx_bps), (left.rx_bps, right.rx_bps)
     rates = [start + (end - start) * along for start, end in ends]
-    filled = uniform(key, rates, Status.INTERPOLATED, right.key - key + right.lookahead)
+    filled = uniform(key, rates, WindowStatus.INTERPOLATED, right.key - key + right.lookahead)
     return Windows.join([windows, filled]).ordered()
-
-
-def absences(windows: Windows, window_ms: int) -> Windows:
-    """An empty stand-in for each window in the hour after a port stopped reporting."""
-    missing = np.diff(windows.key, append=np.iinfo(np.int64).max) - 1
-    last = np.flatnonzero(missing > 0)
-    key = ranges(windows.key[last] + 1, np.minimum(missing[last], max(HOUR_MS // window_ms, 1)))
-    return uniform(key, [np.zeros(len(key))] * 3, Status.PARTIAL)
-
-
-def sum_ports(windows: Windows, routers: Ints, tiers: NDArray[np.uint8], window_ms: int) -> Windows:
-    port = windows.owner
-    reporting = routers[port[run_starts(port)]]
-    if len(np.unique(reporting)) == len(reporting):
-        windows.key = keys(routers[port], windows.number)
-        return windows.ordered()
-
-    absent = absences(windows, window_ms)
-    windows = Windows.join([windows, absent[tiers[absent.owner] != Tier.WHOLE_ROUTER]])
-    tier, key = tiers[windows.owner], keys(routers[windows.owner], windows.number)
-    order = np.argsort(key, kind="stable")
-    starts = run_starts(key[order])
-    lowest = np.repeat(np.minimum.reduceat(tier[order], starts), np.diff(starts, append=len(key)))
-    order = order[tier[order] == lowest]
-    windows, key = windows[order], key[order]
-
-    starts = run_starts(key)
-    summed = Windows(
-        key[starts],
-        np.add.reduceat(windows.total_bps, starts),
-        np.add.reduceat(windows.tx_bps, starts),
-        np.add.reduceat(windows.rx_bps, starts),
-        np.add.reduceat(windows.coverage, starts) / np.diff(starts, append=len(key)),
-        np.maximum.reduceat(windows.status, starts),
-        np.maximum.reduceat(windows.lookahead, starts),
-    )
-    return summed[np.minimum.reduceat(windows.status, starts) != Status.PARTIAL]

@@ -16,13 +16,13 @@ from streams.errors import MeshcastError
 from streams.rounds.round import LINK_FEATURES, P50, Round
 from streams.runtime.latest import Latest
 from streams.runtime.status import BadRecords
-from streams.series.windows import Status
+from streams.series.windows import WindowStatus
 
 View = dict[str, Any]
 HISTORY_STEPS = {"hour": 288, "day": 7 * 24}
 LISTED_LINKS, LISTED_REROUTES = 10, 20
 FULL = 0.9
-STATUSES = [None if status == Status.EMPTY else status.name.lower() for status in Status]
+STATUSES = [None if status == WindowStatus.EMPTY else status.name.lower() for status in WindowStatus]
 
 
 class NotFoundError(MeshcastError):
@@ -117,8 +117,10 @@ class RoundViews:
             history = self.history(total_bps=peaks[:, 0, 0].copy())
         else:
             cells = view.history.cells(view.origin - self.lags, series)[:, 0]
-            status = cells["state"] & 3
-            total_bps = np.where(status == Status.EMPTY, np.nan, cells["rx"] + np.nan_to_num(cells["tx"]))
+            status = cells["status"]
+            total_bps = np.where(
+                status == WindowStatus.EMPTY, np.nan, cells["rx"] + np.nan_to_num(cells["tx"])
+            )
             history = self.history(total_bps=total_bps, status=[STATUSES[each] for each in status.tolist()])
         name = np.array([node_id], object)
         scored = int(rows_of(latest.hour, name)[0])

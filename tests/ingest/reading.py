@@ -30,7 +30,7 @@ class Result:
         traffic, found = self.meshes[mesh].traffic, {}
         windows = traffic.whole()
         for owner, rate in zip(windows.owner, getattr(windows, field), strict=True):
-            found.setdefault(traffic.roster.routers.names[owner], []).append(round(rate))
+            found.setdefault(traffic.index.labels[owner, 0], []).append(round(rate))
         return found
 
     @property

@@ -26,18 +26,6 @@ def test_check_says_what_was_understood_repaired_refused_and_is_missing(read, ca
         assert expected in report
 
 
-def test_check_warns_that_a_switch_s_uplink_may_repeat_its_ports(read, capsys, monkeypatch):
-    file = read.write("".join(ex.net_line(0, interface=name) for name in ("eth0", "lan1", "wan")))
-    main(["check", str(file)])
-    monkeypatch.setenv(
-        "MESHCAST_INTERFACES", capsys.readouterr().out.split("MESHCAST_INTERFACES=")[1].split("'")[1]
-    )
-    main(["check", str(file)])
-    report = capsys.readouterr().out
-    assert "left out: 'eth0'" in report
-    assert "may repeat" not in report
-
-
 def test_refusals_are_summarised_on_stderr_and_names_stay_text(monkeypatch, capsys):
     rows = "timestamp,node_id,bps\n2024-06-01,roof,1\n1970-01-02,mast,1\n1970-01-03,\u202ebarn,1\n"
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(rows.encode())))

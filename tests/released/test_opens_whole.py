@@ -95,7 +95,7 @@ def test_counters_go_on_from_the_state_into_the_waiting_batches():
         batch = unpack(value)[0]
         if batch.mesh == mesh.name:
             assert mesh.add(batch, SAVED_AT_MS) == []
-    mesh.settle(truth.time_s(truth.QUEUED) // truth.WINDOW_S, SAVED_AT_MS, everything=True)
+    mesh.settle(truth.time_s(truth.QUEUED) // truth.WINDOW_S, SAVED_AT_MS)
     check_traffic(mesh, truth.QUEUED)
     assert next_hops(mesh) == truth.NEXT_HOPS | {"spare": "gateway"}
 

@@ -87,7 +87,7 @@ class Rig:
     def publish(self):
         """Return the predictions of the round that follows the last window, by router."""
         origin_s, revision = T0 + self.window * WINDOW_S, len(self.topics["rounds"]) + 1
-        self.owned.mesh.settle(origin_s // WINDOW_S, NOW_MS, everything=True)
+        self.owned.mesh.settle(origin_s // WINDOW_S, NOW_MS)
 
         async def work():
             await self.rounds.publish(self.owned, Step(origin_s=origin_s), revision)

@@ -146,7 +146,7 @@ def mesh_of(count, **odd):
 
 
 def wrong_clocks(live):
-    return live.mesh.clock.punctuality.wrong_clocks(live.mesh.traffic.roster)
+    return live.mesh.clock.punctuality.wrong_clocks(live.mesh.traffic.index)
 
 
 ON_TIME = [(origin, 0) for origin in range(1, 9)]

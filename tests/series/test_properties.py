@@ -65,5 +65,5 @@ def test_a_backlog_without_keys_read_unevenly_gives_the_same_windows(seed):
         for source, speed in enumerate([900, 100, 300]):
             piece, partitions[source] = partitions[source][:speed], partitions[source][speed:]
             live.send(piece, source, backlog=True)
-        live.published += decoded(live.mesh, live.mesh.settle(0, live.now_ms))
+        live.published += decoded(live.mesh, live.mesh.settle(0, live.now_ms).windows)
     assert live.final_windows() == offline(records)

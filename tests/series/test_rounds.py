@@ -39,21 +39,24 @@ def test_a_router_silent_for_the_whole_history_is_forgotten_with_its_links(live)
     assert (live.forgotten, list(links_of(live.mesh.links))) == (["c"], [("a", "b")])
 
 
-def test_memory_and_saved_state_level_off_over_sixty_days_of_churn():
+def test_memory_and_saved_state_level_off_over_a_hundred_days_of_churn(monkeypatch):
+    # A day passes in two seconds here.
+    for module in ("streams.series.traffic", "streams.rounds.mesh"):
+        monkeypatch.setattr(f"{module}.HOLD_MS", 1_000)
     live, sizes = Live(), []
-    for day in range(60):
+    for day in range(105):
         node_ids = [f"router-{number:03}" for number in range(day, day + 6)]
         links = [
             {"kind": "channel", "source": node_ids[0], "target": one, "timestamp": T0} for one in node_ids[1:]
         ]
-        live.feed(links + polls(day * DAY_S, (day + 1) * DAY_S - 600, node_ids, every_s=600))
+        live.feed(links + polls(day * DAY_S, (day + 1) * DAY_S - 1800, node_ids, every_s=1800))
         live.published.clear()
         live.save()
         traffic = live.mesh.traffic
-        held = sum(page.nbytes for page in traffic.history.pages.values()), len(traffic.recent)
+        held = sum(page.cells.nbytes for page in traffic.history.windows.values()), len(traffic.samples)
         sizes.append([sum(map(len, live.blocks.values())), *held, len(live.mesh.links.names)])
     assert len(live.forgotten) > 40
-    assert (np.max(sizes[45:], axis=0) <= 1.02 * np.max(sizes[30:45], axis=0)).all()
+    assert (np.max(sizes[-10:], axis=0) <= 1.02 * np.max(sizes[:-10], axis=0)).all()
 
 
 def test_a_model_sees_nothing_from_the_origin_on():

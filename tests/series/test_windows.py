@@ -69,15 +69,6 @@ def test_a_late_sample_corrects_its_window_and_nothing_else_is_published_again()
     assert [(row["start"], row["rx_bps"]) for row in live.published] == [("2026-01-01T00:50:00Z", 2e6)]
 
 
-@pytest.mark.parametrize("at_once", [True, False])
-def test_older_samples_fill_empty_windows_only(at_once):
-    live = Live()
-    current, old = [rate(at, 1e6) for at in range(9000, 20_001, 300)], [rate(0, 7e6), rate(9010, 7e6)]
-    for records in [current + old] if at_once else [current, old]:
-        live.feed(records)
-    assert (live.windows()["a", 0]["rx_bps"], live.windows()["a", 30]["rx_bps"]) == (7e6, 1e6)
-
-
 def test_imported_counters_join_up_across_batches_and_with_live_data():
     old, current = (
         [counter(at, at**2) for at in times] for times in (range(0, 29_990, 70), range(30_000, 34_000, 70))
@@ -105,7 +96,7 @@ def test_one_stray_date_does_not_make_a_routers_other_samples_old():
 
 def test_samples_from_before_the_history_are_refused():
     live = Live()
-    live.feed(steady(20 * 86_400, 20 * 86_400 + 600))
+    live.feed(steady(50 * 86_400, 50 * 86_400 + 600))
     live.feed([rate(0, 1)])
     assert [(refusal.code, refusal.node_id) for refusal in live.refusals] == [("too_old", "a")]
 
@@ -121,7 +112,7 @@ def test_a_flood_of_samples_is_refused_and_not_held():
     live = Live()
     for start in (0, 50):
         live.feed([rate(start + at / 100, 1) for at in range(5000)])
-    assert len(live.mesh.traffic.recent) == MAX_WINDOW_SAMPLES
+    assert len(live.mesh.traffic.samples) == MAX_WINDOW_SAMPLES
     assert {refusal.code for refusal in live.refusals} == {"too_frequent"}
 
 

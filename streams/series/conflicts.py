@@ -1,0 +1,97 @@
+"""Finds readings that keep disagreeing under one name, as when two routers share a factory name.
+
+    two counters:  900  10  905  30  910  50        a dead and a live one:  900  10  900  30  900  50
+
+Neither of two live series is the right one, so their windows are withheld. A lone disagreement is only a
+duplicate or a glitch.
+"""
+
+import numpy as np
+
+from schemas.columns import Ints, Mask, run_starts
+from streams.series.keys import HOUR_MS, Intervals
+from streams.series.samples import Samples
+from streams.series.steps import WRAP_32
+
+# Two rates of one instant disagree if the smaller is below this share of the greater.
+AGREEING_SHARE = 0.95
+# When more than two counters share a name, each fall comes again after up to this many others.
+LONGEST_CYCLE = 8
+
+
+def untied(samples: Samples) -> tuple[Samples, Ints]:
+    """The greatest reading of each instant, and the keys of the instants that had more."""
+    starts = run_starts(samples.key)
+    if len(starts) == len(samples):
+        return samples, starts[:0]
+    return samples[starts], samples.key[starts[np.diff(starts, append=len(samples)) > 1]]
+
+
+def rate_conflicts(samples: Samples) -> Intervals:
+    key, total = samples.key, samples.rx + np.nan_to_num(samples.tx)
+    tied = np.flatnonzero(key[1:] == key[:-1])
+    low, high = np.sort([total[tied], total[tied + 1]], axis=0)
+    at = np.unique(key[tied[low < AGREEING_SHARE * high]])
+    return Intervals(at[:-2], at[2:])[at[2:] - at[:-2] <= 2 * HOUR_MS]
+
+
+def with_dead_rows_added(samples: Samples) -> Samples:
+    """Join the readings of an instant if at most one of them moves. A dead counter adds no traffic."""
+    starts = run_starts(samples.key)
+    if len(starts) == len(samples):
+        return samples
+    sizes = np.diff(starts, append=len(samples))
+    row, size, stands = np.arange(len(samples)), np.repeat(sizes, sizes), np.zeros(len(samples), bool)
+    for other in ((row - size).clip(0), (row + size).clip(max=row[-1])):
+        apart_ms = np.abs(samples.key[other] - samples.key)
+        is_alike = (samples.rx[other] == samples.rx) & (samples.tx[other] == samples.tx)
+        stands |= is_alike & (size[other] == size) & (apart_ms > 0) & (apart_ms <= HOUR_MS)
+    is_joined = (sizes > 1) & (np.add.reduceat(stands, starts, dtype=np.int64) >= sizes - 1)
+    joined = samples[row]
+    joined.rx, joined.tx = (
+        np.where(np.repeat(is_joined, sizes), np.repeat(np.add.reduceat(each, starts), sizes), each)
+        for each in (samples.rx, samples.tx)
+    )
+    return joined[~np.repeat(is_joined, sizes) | (row == np.repeat(starts, sizes))]
+
+
+def counter_conflicts(samples: Samples) -> Intervals:
+    """Where the readings fall from one rising course to another, three times running."""
+    key = samples.key
+    fell = (samples.rx[1:] < samples.rx[:-1]) | (samples.tx[1:] < samples.tx[:-1])
+    top = np.flatnonzero(fell & (np.diff(key) <= HOUR_MS))
+    if len(top) < 3:
+        return Intervals.empty()
+    values = np.stack([samples.rx, samples.tx])
+    high, low, is_tie = values[:, top], values[:, top + 1], key[top] == key[top + 1]
+    # A fast 32-bit counter also falls again and again, but at the pace of the step before.
+    may_wrap = ((low >= high) | (high < WRAP_32)).all(axis=0) & ~is_tie
+    before, during = (
+        ((values[:, at + 1] - values[:, at]) % WRAP_32).sum(axis=0) / np.maximum(key[at + 1] - key[at], 1)
+        for at in ((top - 1).clip(0), top)
+    )
+    is_wrap = may_wrap & (during < 1.5 * before) & (before < 1.5 * during)
+    found = []
+    for cycle in range(1, min(LONGEST_CYCLE, (len(top) - 1) // 2) + 1):
+        now, then = slice(cycle, None), slice(None, -cycle)
+        rise = np.stack([high[:, now] - high[:, then], low[:, now] - low[:, then]])
+        gap = np.abs(high[:, then] - low[:, then])
+        # Two pollers of one counter disagree too, but by less than it gains from poll to poll.
+        is_apart = np.where(
+            may_wrap[now], (8 * rise <= gap).all(axis=(0, 1)), (2 * rise < gap).any(axis=(0, 1))
+        )
+        is_close = (top[now] - top[then] <= 7 * cycle) & (key[top[now]] - key[top[then]] <= HOUR_MS)
+        # A clock that stepped back lays a counter's course over itself, at the same pace and not far ahead.
+        paces = rise.sum(axis=1) / np.maximum(key[top[now]] - key[top[then]], 1)
+        is_own = (paces.max(axis=0) < 2 * paces.min(axis=0)) & (gap.sum(axis=0) < paces[1] * HOUR_MS)
+        is_own = (is_own & ~is_tie[now] & (high >= low).all(axis=0)[now]) | is_wrap[now]
+        recurs: Mask = (rise >= 0).all(axis=(0, 1)) & rise[1].any(axis=0) & is_apart & is_close & ~is_own
+        first = np.flatnonzero(recurs[cycle:] & recurs[:-cycle])
+        found.append(Intervals(near(key, top[first], -1), near(key, top[first + 2 * cycle] + 1, 1)))
+    return Intervals.join(found)
+
+
+def near(key: Ints, rows: Ints, side: int) -> Ints:
+    """The key of each row's neighbour on one side, or its own if the series has none there."""
+    other = key[(rows + side).clip(0, len(key) - 1)]
+    return np.where(np.abs(other - key[rows]) <= HOUR_MS, other, key[rows])

@@ -1,0 +1,156 @@
+"""Finds ports whose bytes repeat those of others, such as a built-in switch's uplink or a bundle.
+
+A port is a repeat if it follows the sum of some others through their ups and downs, in both directions.
+Steady rates that happen to add up are no evidence, and nor is a port that sends what another receives.
+
+Each page of the history is judged together with the page before it. A page that shows no repeat takes the
+verdict of the one before or after, so a verdict reaches the first windows, and lapses when wiring changes.
+"""
+
+import numpy as np
+
+from schemas.columns import Floats, Ints, Mask
+from streams.series.history import PAGE_WINDOWS, Pages
+from streams.series.index import SeriesIndex
+from streams.series.interfaces import Hardware, Tier
+from streams.series.keys import NO_KEYS, TIME_BITS, TIME_MASK, coarser, groups, keys, union
+from streams.series.windows import WindowStatus
+
+# Tags and headers make a carrier's bytes differ from its cargo's by up to this share.
+OVERHEAD = 0.08
+# The sum may miss this share of a port's ups and downs, which must be at least this share of its rate.
+UNEXPLAINED, VARIATION = 0.25, 0.02
+FEWEST_WINDOWS = 3
+MOST_PORTS = 64
+
+
+def is_repeat(repeats: Pages, port: Ints, router: Ints) -> Mask:
+    """`port` and `router` are keys of the same windows. A router's own cell marks a page with any repeat."""
+    found, undecided = np.zeros(len(port), bool), np.ones(len(port), bool)
+    for shift in (0, -1, 1) if repeats else ():
+        decides = undecided & repeats.cells(coarser(router, PAGE_WINDOWS) + shift)
+        found[decides] = repeats.cells(coarser(port[decides], PAGE_WINDOWS) + shift)
+        undecided &= ~decides
+    return found
+
+
+def review(pages: Ints, index: SeriesIndex, windows: Pages, repeats: Pages) -> Ints:
+    """Judge routers' pages, given by their keys, and return those whose verdict has changed."""
+    ports, of = index.ports_of(pages >> TIME_BITS)
+    tier = index["tier"][ports]
+    is_suspect = ((tier == Tier.PHYSICAL) | (tier == Tier.VIRTUAL)) & (index["is_share"][ports] == 0)
+    ports, of = ports[is_suspect], of[is_suspect]
+    sizes, changed = np.bincount(of, minlength=len(pages)), [NO_KEYS]
+    for size in np.unique(sizes[sizes > 1]).tolist():
+        alike, members = pages[sizes == size], ports[sizes[of] == size].reshape(-1, size)
+        for some in groups(np.full(len(alike), size), 4_096):
+            port, page = members[some], alike[some, None] & TIME_MASK
+            found = judge(port, page, index, windows)
+            key = np.column_stack([alike[some], keys(port, page)])
+            verdict = np.column_stack([found.any(axis=1), found])
+            differs = repeats.cells(key.ravel()).reshape(key.shape) != verdict
+            repeats.write(key[differs], verdict[differs], 0)
+            changed.append(alike[some][differs.any(axis=1)])
+    return union(*changed)
+
+
+def judge(port: Ints, page: Ints, index: SeriesIndex, windows: Pages) -> Mask:
+    """For [router, port], which ports to leave out."""
+    rows = keys(port, page)[..., None] + np.array([-1, 0])
+    cells = windows.rows(rows.ravel()).reshape(*port.shape, 2 * PAGE_WINDOWS)
+    status = np.ascontiguousarray(cells["status"])
+    # A window is evidence only if each port that reports at all was measured in it.
+    is_usable = ((status == WindowStatus.OBSERVED) | ~status.any(axis=2, keepdims=True)).all(axis=1)
+    is_usable &= status.any(axis=1)
+    rates = np.stack([cells["rx"], cells["tx"]], axis=2).astype(np.float64)
+    rates *= is_usable[:, None, None, :]
+    # Where only a total is known, what a router passes on looks just like a repeat.
+    rates[np.isnan(rates.sum(axis=(2, 3)))] = 0
+    found = np.zeros(port.shape, bool)
+    volume = rates.sum(axis=(2, 3))
+    busiest = np.sort(np.argsort(-volume, axis=1, kind="stable")[:, :MOST_PORTS], axis=1)
+    routers = np.arange(len(port))[:, None]
+    if port.shape[1] > MOST_PORTS:
+        port, rates = port[routers, busiest], rates[routers, busiest]
+    found[routers, busiest] = left_out(rates, is_usable, index["tier"][port], index["hardware"][port])
+    return found
+
+
+def left_out(rates: Floats, is_usable: Mask, tier: Ints, hardware: Ints) -> Mask:
+    """`rates` is [router, port, direction, window], and zero in the windows that are not usable."""
+    found = np.zeros(tier.shape, bool)
+    # A part of a port's traffic fits under it, in each direction, and the parts together come to all of it.
+    sums, count = rates.sum(axis=3), tier.shape[1]
+    fits = (sums[:, None] <= (1 + OVERHEAD) * sums[:, :, None]).all(axis=3) & ~np.eye(count, dtype=bool)
+    fits &= sums.any(axis=2)[:, None]
+    is_covered = (fits @ sums >= (1 - OVERHEAD) * sums).all(axis=2) & sums.any(axis=2)
+    router, whole = np.nonzero(is_covered & (tier == tier.min(axis=1, keepdims=True)))
+    each = np.arange(len(router))
+    rates, usable, kinds, fits = rates[router], is_usable[router], hardware[router], fits[router, whole]
+    own, kind = rates[each, whole], kinds[each, whole][:, None]
+    fits &= (rates > (1 + 2 * OVERHEAD) * own[:, None]).mean(axis=(2, 3)) <= 0.1
+
+    # Of two copies only one may go, and two plain devices are never copies of each other.
+    rank = kinds * count + np.arange(count)
+    is_copy = (sums[router] >= (1 - OVERHEAD) * sums[router, whole][:, None]).all(axis=2)
+    is_copy &= np.abs(rates - own[:, None]).sum(axis=(2, 3)) <= OVERHEAD * own.sum(axis=(1, 2))[:, None]
+    is_switch = (kind == Hardware.ETHERNET) & (kinds == Hardware.SOCKET)
+    are_devices = (kind < Hardware.UNKNOWN) & (kinds < Hardware.UNKNOWN) & ~is_switch
+    is_level = tier[router] == tier[router, whole][:, None]
+    fits &= ~(is_copy & is_level & (are_devices | (rank > rank[each, whole][:, None])))
+
+    # The carrier of its equals is left out. A parent of virtual ports is kept, and all its parts go.
+    parts = explain(own, rates, usable, fits & is_level)
+    is_sum = parts.any(axis=1)
+    # OpenWrt's names for a switch's uplink and sockets make up for traffic that is too steady to tell.
+    sockets = (rates * is_switch[..., None, None]).sum(axis=1)
+    is_sum |= adds_up(own, sockets)
+    keeps_whole = is_sum & (kind[:, 0] == Hardware.INVENTORIED) & (parts & (kinds > kind)).any(axis=1)
+    found[router, whole] = is_sum & ~keeps_whole
+    parts *= keeps_whole[:, None]
+    if len(mixed := np.flatnonzero(~is_sum & (fits & ~is_level).any(axis=1))):
+        parts[mixed] = explain(own[mixed], rates[mixed], usable[mixed], fits[mixed])
+    np.logical_or.at(found, router, parts & is_level)
+    return found
+
+
+def explain(own: Floats, rates: Floats, usable: Mask, fits: Mask) -> Mask:
+    """For each port's `own` rates, which of the others that fit add up to it; none if there are no such."""
+    counts = usable.sum(axis=1)
+
+    def swings(values: Floats) -> Floats:
+        """[case, port, direction and window]: the distance from the mean."""
+        mean = values.sum(axis=3, keepdims=True) / np.maximum(counts, 1)[:, None, None, None]
+        return ((values - mean) * usable[:, None, None]).reshape(*values.shape[:2], 4 * PAGE_WINDOWS)
+
+    each, moves, target = np.arange(len(own)), swings(rates), swings(own[:, None])[:, 0]
+    # The level counts a little too, or a steady part would never be taken in.
+    flat, wanted = moves + 0.1 * rates.reshape(moves.shape), target + 0.1 * own.reshape(target.shape)
+    products, overlap = flat @ flat.swapaxes(1, 2), np.einsum("cpw,cw->cp", flat, wanted)
+    sizes, parts = np.einsum("cpp->cp", products), np.zeros(fits.shape, bool)
+    # Take in, or put back, whichever port leaves the least unexplained, until none helps.
+    for _ in range(2 * fits.shape[1]):
+        sign = np.where(parts, -1, 1)
+        gain = np.where(fits, 2 * sign * overlap - sizes, 0)
+        best = gain.argmax(axis=1)
+        if not len(case := np.flatnonzero(gain[each, best] > 0)):
+            break
+        overlap[case] -= sign[case, best[case], None] * products[case, best[case]]
+        parts[case, best[case]] ^= True
+
+    summed = np.einsum("cp,cpdw->cdw", parts, rates)
+    left, mirrored = (
+        ((target - swings(x[:, None])[:, 0]) ** 2).sum(axis=1) for x in (summed, summed[:, ::-1])
+    )
+    swing = (target**2).sum(axis=1)
+    follows = (left <= UNEXPLAINED**2 * swing) & (swing >= VARIATION**2 * (own**2).sum(axis=(1, 2)))
+    is_mirror = (mirrored <= 2 * left) & adds_up(own, summed[:, ::-1])
+    explained: Mask = (
+        parts & (follows & adds_up(own, summed) & ~is_mirror & (counts >= FEWEST_WINDOWS))[:, None]
+    )
+    return explained
+
+
+def adds_up(own: Floats, summed: Floats) -> Mask:
+    close: Mask = np.abs(own - summed).sum(axis=(1, 2)) < OVERHEAD * own.sum(axis=(1, 2))
+    return close
