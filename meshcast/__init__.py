@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from meshcast.api import backtest, forecast, graph, windows
+    from meshcast.api import backtest, forecast, graph, plan, windows
     from meshcast.results import Backtest, Forecast
     from models.errors import ModelError
     from streams.client import rounds
@@ -30,6 +30,7 @@ __all__ = [
     "backtest",
     "forecast",
     "graph",
+    "plan",
     "rounds",
     "windows",
 ]

@@ -16,9 +16,10 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 import pyarrow as pa
 
-from meshcast.inputs import NO_WINDOWS, Input, ReadOptions, Recording, read_graphs, warn
+from meshcast.inputs import NO_LINKS, NO_WINDOWS, Input, ReadOptions, Recording, read_graphs, warn
+from meshcast.planning import Plan, plan_mesh
 from meshcast.results import Backtest, Forecast, graph_table, to_frame, window_table
-from models.context import HORIZONS, Forecaster, Horizon
+from models.context import DAY, HORIZONS, Forecaster, Horizon
 from schemas.times import EARLIEST_MS, LATEST_MS, iso, to_ms
 from streams.errors import MeshcastError
 from streams.rounds.round import forecast_round
@@ -106,6 +107,23 @@ def backtester(
     ahead, dataset = horizon_named(horizon), Dataset.read(inputs, **options)
     step_of(ahead, dataset.mesh.window_s)
     return Backtester(dataset, origins, load_model(model, Settings.from_environment()), ahead)
+
+
+def plan(*inputs: Input, model: FilePath | None = None, **options: Unpack[ReadOptions]) -> pd.DataFrame:
+    """Which links to upgrade: a row for each, the fullest first. docs/planning.md explains the columns."""
+    return to_frame(pa.concat_tables([each.table for each in plans(inputs, model, **options)]))
+
+
+def plans(inputs: Sequence[Input], model: FilePath | None, **options: Any) -> list[Plan]:
+    """Each mesh's, with the names of the routers that its failures cut off."""
+    recording = Recording.read(inputs, **options)
+    step_of(DAY, recording.settings.window_s)
+    spans = [(mesh, span) for mesh in recording.meshes().values() if (span := mesh.span_s())]
+    linked = [(mesh, span) for mesh, span in spans if len(mesh.links.snapshot())]
+    if not linked:
+        raise MeshcastError(NO_LINKS if spans else NO_WINDOWS)
+    forecaster = load_model(model, recording.settings)
+    return [plan_mesh(mesh, *span, forecaster) for mesh, span in linked]
 
 
 def load_model(path: FilePath | None, settings: Settings) -> Forecaster:

@@ -20,6 +20,7 @@ from streams.settings import Settings
 
 MAX_CAUSES = 10
 MAX_NAMES = 3
+NO_LINKS = "The input has no links: add a map, a routing table or an inventory."
 NO_WINDOWS = "The input gives no window: it needs a rate, or two readings of a counter at most an hour apart."
 
 

@@ -16,7 +16,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from models.context import QUANTILES
-from schemas.columns import Singles
+from schemas.columns import Mask, Singles
 from schemas.times import iso
 from streams.errors import MeshcastError
 from streams.rounds.mesh import Mesh
@@ -132,8 +132,8 @@ def to_frame(table: pa.Table) -> pd.DataFrame:
     return frame
 
 
-def as_times(seconds: NDArray[Any]) -> pa.Array:
-    return pa.array(seconds.astype(np.int64) * 1000, TIME)
+def as_times(seconds: NDArray[Any], absent: Mask | None = None) -> pa.Array:
+    return pa.array(seconds.astype(np.int64) * 1000, TIME, mask=absent)
 
 
 def as_text(names: Iterable[Any]) -> pa.Array:

@@ -8,6 +8,7 @@ from schemas.columns import Ints, Mask, Names, Singles
 from topology.links import SOURCES, Links
 
 NO_RADIO = -1
+EVERY_LINK = slice(None)
 # Where the directions cannot be told apart, the fuller one is taken to have this share.
 USUAL_FULLER_SHARE = 0.75
 
@@ -33,24 +34,38 @@ class Limits:
         share = (1 / links.capacity_bps[link]).astype(np.float32)
         self.airtime = csr_array((share, (radio, link)), (len(radios), len(links)))
 
-    def own(self, loads: Singles, fuller_share: Singles | float = USUAL_FULLER_SHARE) -> Singles:
+    def own(
+        self,
+        loads: Singles,
+        fuller_share: Singles | float = USUAL_FULLER_SHARE,
+        rows: Ints | slice = EVERY_LINK,
+    ) -> Singles:
         """Each link's own utilisation [link, ...], from loads [link, (total, forward, reverse), ...]."""
         links, total = self.links, loads[:, 0]
-        spread = (slice(None), *[None] * (total.ndim - 1))
+        spread = (rows, *[None] * (total.ndim - 1))
         directed_bps = links.directed_bps.astype(np.float32)
         fuller = np.maximum(loads[:, 1] / directed_bps[0][spread], loads[:, 2] / directed_bps[1][spread])
         fuller = np.where(np.isnan(fuller), total * fuller_share / directed_bps.max(axis=0)[spread], fuller)
         return np.where(links.duplex[spread], fuller, total / links.capacity_bps.astype(np.float32)[spread])
 
-    def tightest(self, own: Singles, radios: Singles) -> Singles:
+    def tightest(self, own: Singles, radios: Singles, rows: Ints | slice = EVERY_LINK) -> Singles:
         """The greatest of each link's `own` utilisation [link, ...] and its `radios`' [radio, ...]."""
-        padded = np.concatenate([np.nan_to_num(radios), np.zeros((1, *own.shape[1:]), np.float32)])
-        tightest: Singles = np.maximum(own, padded[self.radio].max(axis=0))
+        padded = np.concatenate([radios, np.zeros((1, *own.shape[1:]), np.float32)])
+        tightest: Singles = np.maximum(own, np.fmax(np.fmax(*padded[self.radio[:, rows]]), 0))
         return tightest
 
-    def utilisation(self, loads: Singles) -> Singles:
-        """[link, time], from loads [link, (total, forward, reverse), time] that are known, not forecast."""
-        return self.tightest(self.own(loads), self.airtime @ np.nan_to_num(loads[:, 0]))
+    def utilisation(self, loads: Singles, rows: Ints | slice = EVERY_LINK) -> Singles:
+        """[link, time], from loads [link, (total, forward, reverse), time] that are known, not forecast.
+
+        With `rows`, only those links are given, and the others count as idle.
+        """
+        radios = self.airtime[:, rows] @ np.nan_to_num(loads[:, 0])
+        return self.tightest(self.own(loads, rows=rows), radios, rows)
+
+    def with_sharers(self, rows: Ints) -> Ints:
+        """These links, and those that share a radio with one of them."""
+        is_shared = np.isin(self.radio, self.radio[:, rows]) & (self.radio != NO_RADIO)
+        return np.union1d(rows, np.flatnonzero(is_shared.any(axis=0)))
 
     def rests_on_a_guess(self, is_busy: Mask) -> Mask:
         """[link]: its own capacity is a guess, or so is that of a busy link on one of its radios."""

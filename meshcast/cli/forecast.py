@@ -30,7 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from meshcast.inputs import plural, some
+    from meshcast.inputs import NO_LINKS, plural, some
     from streams.rounds.round import encode
 
     if args.out:
@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> None:
             if cut_off := result.cut_off:
                 warn(f"{plural(len(cut_off), 'router')} would be cut off: {some(cut_off, 100)}.")
         if args.links and not any(result.records(links=True)):
-            warn("The input has no links: add a map, a routing table or an --inventory.")
+            warn(NO_LINKS)
         if args.out:
             add_rows(result.to_arrow(links=args.links))
         else:

@@ -27,6 +27,7 @@ COMMANDS = {
     "windows": "Print the traffic windows of an input",
     "graph": "Print the capacity graph of an input",
     "forecast": "Forecast each router or link of an input, as it is or after a failure",
+    "plan": "Say which links to upgrade",
     "export": "Write a data set from the windows and topology topics",
     "train": "Fine-tune the bundled model, or train another from scratch",
     "backtest": "Forecast past origins of an input, and score the result",

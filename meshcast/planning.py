@@ -1,0 +1,175 @@
+"""Which links to upgrade: how full each has been, how full it will be, and what one failure would do to it.
+
+Every figure is of the load that a link would have carried under the routes now in force. A detour that has
+since ended thus counts against no link, and a failure is the same sum under other routes.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from meshcast.results import as_text, as_times
+from models.context import DAY, PEAK_HISTORY_S, Forecaster
+from schemas.columns import Floats, Ints, Names, Singles
+from streams.rounds.mesh import Mesh
+from streams.rounds.round import P50, forecast_round
+from streams.rounds.view import MeshView
+from topology.flows import Flows
+from topology.links import SOURCES
+
+BUSY = 0.8
+PERCENTILE = 0.95
+DAY_S, WEEK_S = 86_400, 7 * 86_400
+MOST_WINDOWS = PEAK_HISTORY_S // 300
+CHUNK_WINDOWS = 1_024
+# Each failure is tried on this many windows, which keeps a thousand of them to seconds.
+TRIAL_WINDOWS = 300
+# A failure that adds less than this to a link's utilisation does not hurt it.
+LEAST_HARM = 0.001
+
+
+class Failure(NamedTuple):
+    """Of a link, by its two ends, or of a router."""
+
+    routers: tuple[str, ...]
+    cut_off: Names
+
+    def __str__(self) -> str:
+        return f"link {' - '.join(self.routers)}" if self.routers[1:] else f"router {self.routers[0]}"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """One mesh's."""
+
+    mesh: str
+    first_s: int
+    end_s: int
+    table: pa.Table
+    """A row for each link, the most urgent first."""
+    cuts: list[Failure]
+    """The failures that cut routers off, the worst first."""
+
+
+def plan_mesh(mesh: Mesh, first_s: int, end_s: int, forecaster: Forecaster) -> Plan:
+    lags = np.arange(1, min((end_s - first_s) // mesh.window_s, MOST_WINDOWS) + 1)
+    tomorrow = tomorrow_columns(mesh, end_s, forecaster)
+    mesh.traffic.history.kept = len(lags)
+    view = MeshView(mesh, end_s)
+    links, (total_bps, utilisation) = view.flows.links, past_loads(view, lags)
+    p95, source, target = percentile(utilisation), *links.routers[links.ends]
+    harm, culprit, cuts = try_failures(view, lags)
+    cut_counts = {each.routers: len(each.cut_off) for each in cuts}
+    hours = np.where(np.isnan(p95), np.nan, (utilisation > BUSY).sum(axis=1) * mesh.window_s / 3600)
+    columns = {
+        "source": as_text(source),
+        "target": as_text(target),
+        "capacity_bps": links.capacity_bps,
+        "capacity_source": as_text(SOURCES).take(links.capacity_source),
+        "basis": as_text(each.basis for each in view.flows.evidence),
+        "p95_bps": percentile(total_bps),
+        "p95_utilisation": p95,
+        "hours_over_80": hours,
+        "growth_per_week": weekly_growth(total_bps, mesh.window_s),
+        **tomorrow,
+        "worst_failure": pa.array([each and str(each) for each in culprit], pa.string()),
+        "failure_utilisation": np.where(harm > 0, np.nan_to_num(p95) + harm, np.nan),
+        "cuts_off": np.array([cut_counts.get(pair, 0) for pair in zip(source, target, strict=True)], int),
+        "source_cuts_off": np.array([cut_counts.get((name,), 0) for name in source], int),
+        "target_cuts_off": np.array([cut_counts.get((name,), 0) for name in target], int),
+        "mesh": pa.repeat(mesh.name, len(links)),
+    }
+    table = pa.table({name: with_nulls(column) for name, column in columns.items()})
+    urgency = np.fmax(p95, tomorrow["tomorrow_utilisation"])
+    order = np.lexsort([-harm, -np.nan_to_num(urgency, nan=-1)])
+    return Plan(mesh.name, end_s - len(lags) * mesh.window_s, end_s, table.take(order), cuts)
+
+
+def with_nulls(column: np.ndarray | pa.Array) -> pa.Array:
+    return pa.array(column, mask=column != column) if isinstance(column, np.ndarray) else column
+
+
+def past_loads(view: MeshView, lags: Ints) -> tuple[Singles, Singles]:
+    """Each link's total and utilisation [link, lag], with NaN in gaps."""
+    everyone = np.arange(len(view.flows.links))
+    total_bps, utilisation = np.empty((2, len(everyone), len(lags)), np.float32)
+    for columns in (slice(first, first + CHUNK_WINDOWS) for first in range(0, len(lags), CHUNK_WINDOWS)):
+        loads = loads_of(view.flows, lags[columns], everyone)
+        total_bps[:, columns], utilisation[:, columns] = loads[:, 0], view.limits.utilisation(loads)
+        view.flows.release()
+    return total_bps, utilisation
+
+
+def loads_of(flows: Flows, lags: Ints, links: Ints) -> Singles:
+    """[link, (total, forward, reverse), lag]"""
+    return np.ascontiguousarray(flows.link_history(lags, links)[0].transpose(1, 2, 0))
+
+
+def percentile(values: Singles) -> Singles:
+    """Of each row's numbers, as carriers bill it: the highest once the top twentieth has been dropped."""
+    rank = np.ceil(PERCENTILE * (~np.isnan(values)).sum(axis=1, keepdims=True)).astype(np.int64) - 1
+    return np.take_along_axis(np.sort(values), rank, axis=1)[:, 0]
+
+
+def weekly_growth(total_bps: Singles, window_s: int) -> Floats:
+    """Each window is set against the same one a week earlier, so that no daily or weekly cycle counts."""
+    week = WEEK_S // window_s
+    later, earlier = total_bps[:, :-week], total_bps[:, week:]
+    paired = ~np.isnan(later + earlier)
+    now, before = (each.sum(axis=1, dtype=np.float64, where=paired) for each in (later, earlier))
+    growth: Floats = now / np.where((before > 0) & (paired.sum(axis=1) * window_s >= DAY_S), before, np.nan)
+    return growth - 1
+
+
+def tomorrow_columns(mesh: Mesh, end_s: int, forecaster: Forecaster) -> dict[str, np.ndarray]:
+    """The fullest of the next 24 hours, by the median forecast."""
+    ahead = forecast_round(mesh, end_s - end_s % 3600, forecaster, DAY)
+    links, rows = ahead.links, np.arange(len(ahead.links))
+    hour = np.nan_to_num(links.utilisation[:, P50]).argmax(axis=1)
+    peak_bps = links.quantiles[rows, 0, P50, hour]
+    return {
+        "tomorrow_peak_bps": peak_bps,
+        "tomorrow_utilisation": links.utilisation[rows, P50, hour],
+        "tomorrow_peak_at": as_times(ahead.origin_s + 3600 * hour, absent=~(peak_bps > 0)),
+        "tomorrow_overload_chance": links.overload_chance,
+    }
+
+
+def try_failures(view: MeshView, lags: Ints) -> tuple[Singles, Names, list[Failure]]:
+    """Return the most that one failure adds to each link's 95th percentile, that failure, and the cuts."""
+    flows, limits, count = view.flows, view.limits, len(view.flows.links)
+    # One window from each equal stretch. A fixed stride could hit the same hours of every day.
+    edges = np.unique(np.linspace(0, len(lags), TRIAL_WINDOWS + 1).astype(np.int64))
+    lags = lags[np.random.default_rng(0).integers(edges[:-1], edges[1:])]
+    loads = loads_of(flows, lags, np.arange(count))
+    before = np.nan_to_num(percentile(limits.utilisation(loads)))
+    harm, culprit, cuts = np.zeros(count, np.float32), np.full(count, None), []
+    for names, after in single_failures(flows):
+        failure = Failure(names, after.cut_off[~np.isin(after.cut_off, flows.cut_off)])
+        if len(failure.cut_off):
+            cuts.append(failure)
+        moved = np.flatnonzero(after.moved_links & after.is_up)
+        now = loads_of(after, lags, moved)
+        # A link is hurt by what comes to it, or to another link on its radio, whose time all of them share.
+        hurt = limits.with_sharers(moved[(now[:, 0] > np.nan_to_num(loads[moved, 0])).any(axis=1)])
+        needed, hurt = limits.with_sharers(hurt), hurt[after.is_up[hurt]]
+        changed = loads[needed] * after.is_up[needed, None, None]
+        changed[np.isin(needed, moved)] = now[np.isin(moved, needed)]
+        added = percentile(limits.utilisation(changed, needed)[np.isin(needed, hurt)]) - before[hurt]
+        is_worst = added > harm[hurt] + LEAST_HARM
+        harm[hurt[is_worst]] = added[is_worst]
+        for link in hurt[is_worst]:
+            culprit[link] = failure
+    return harm, culprit, sorted(cuts, key=lambda each: -len(each.cut_off))
+
+
+def single_failures(flows: Flows) -> Iterator[tuple[tuple[str, ...], Flows]]:
+    """Each link that a route takes, then each router that is a next hop. No other failure moves traffic."""
+    links, next_hop = flows.links, flows.routes.next_hop
+    for a, b in links.routers[links.ends[:, flows.routes.sender >= 0]].T:
+        yield (a, b), flows.rerouted(fail_links=[(a, b)])
+    for name in links.routers[np.unique(next_hop[next_hop >= 0])]:
+        yield (name,), flows.rerouted(fail_routers=[name])

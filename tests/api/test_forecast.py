@@ -1,0 +1,178 @@
+import csv
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+import meshcast
+from tests.api.meshes import START, M, by_pair, steady, topology, totals
+
+QUANTILES = ["p10", "p50", "p90", "p99"]
+NEXT_HOPS = {"a": "gw", "b": "a", "c": "b"}
+LINKS = topology({("gw", "a"): 100, ("a", "b"): 50, ("b", "c"): 20, ("b", "gw"): 25}, NEXT_HOPS)
+TRAFFIC = totals(steady(72, gw=1, a=10, b=15, c=5), NEXT_HOPS)
+SHAPES = {
+    "wide": lambda wide, long: wide,
+    "wide, with naive times": lambda wide, long: wide.tz_localize(None),
+    "wide, in another zone": lambda wide, long: wide.tz_convert("Asia/Kolkata"),
+    "wide, with times as text": lambda wide, long: wide.set_axis(wide.index.astype(str)),
+    "wide, with periods": lambda wide, long: wide.tz_localize(None).to_period(),
+    "wide, with a time column": lambda wide, long: wide.rename_axis("Time").reset_index(),
+    "wide Arrow": lambda wide, long: pa.Table.from_pandas(wide),
+    "long": lambda wide, long: long,
+    "long, shuffled": lambda wide, long: long.sample(frac=1, random_state=0),
+    "long, with categories": lambda wide, long: long.astype({"node_id": "category", "bps": "Int64"}),
+    "long, with a time index": lambda wide, long: long.set_index("timestamp").rename_axis(None),
+    "stacked": lambda wide, long: long.set_index(["timestamp", "node_id"])["bps"],
+    "long Arrow": lambda wide, long: pa.Table.from_pandas(long),
+}
+
+
+def numbers_of(records, feature="total"):
+    """As a table's rows are: for each record, a row for each step."""
+    return np.concatenate([np.transpose([each[feature][name] for name in QUANTILES]) for each in records])
+
+
+@pytest.fixture
+def files(tmp_path):
+    TRAFFIC.to_parquet(tmp_path / "traffic.parquet")
+    LINKS.to_json(tmp_path / "links.jsonl", orient="records", lines=True, date_format="iso")
+    return tmp_path / "traffic.parquet", tmp_path / "links.jsonl"
+
+
+def test_a_table_of_any_shape_gives_the_command_s_numbers(wide, long, printed, tmp_path):
+    long.to_csv(tmp_path / "traffic.csv", index=False)
+    expected = numbers_of(printed("forecast", tmp_path / "traffic.csv"))
+    for shape, make in SHAPES.items():
+        routers = meshcast.forecast(make(wide, long)).routers
+        np.testing.assert_allclose(routers[QUANTILES], expected, rtol=1e-6, err_msg=shape)
+        assert routers.time[0] == START + pd.Timedelta("2D"), shape
+
+
+def test_each_step_has_its_time_and_follows_the_wave(wide):
+    routers = meshcast.forecast(wide, origin=wide.index[500]).routers
+    assert list(routers)[:8] == ["node_id", "time", "step", *QUANTILES, "status"]
+    medians = routers.pivot(index="time", columns="node_id", values="p50")
+    assert medians.index.tolist() == wide.index[500:512].tolist()
+    np.testing.assert_allclose(medians, wide[500:512], rtol=0.25)
+
+
+def test_the_day_ahead_starts_at_a_whole_hour(wide):
+    routers = meshcast.forecast(wide[:-3], horizon="day").routers
+    assert routers.time[:24].tolist() == pd.date_range("2024-01-02T23:00Z", periods=24, freq="h").tolist()
+    assert (routers.p50 > 0).all()
+
+
+def test_any_name_is_a_router_in_a_wide_table_and_a_gap_is_no_refusal(wide):
+    names = ["host", 7, "10.0.0.1:9100"]
+    wide.iloc[100:200, 0] = np.nan
+    windows = meshcast.windows(wide.set_axis(names, axis=1))
+    assert windows.groupby("node_id", observed=True).size().to_dict() == {
+        "host": 476,
+        "7": 576,
+        names[2]: 576,
+    }
+    np.testing.assert_allclose(windows[windows.node_id == "7"].total_bps, wide["roof-1"])
+
+
+def test_options_say_the_unit_the_zone_and_the_window(wide):
+    table = wide.tz_localize(None)[["gw"]] / M
+    windows = meshcast.windows(table, unit="Mbit/s", timezone="Europe/Berlin", window_s=600)
+    assert windows.start[0] == START - pd.Timedelta("1h")
+    np.testing.assert_allclose(windows.total_bps, wide.gw.resample("10min").mean(), rtol=1e-6)
+
+
+def test_a_bad_row_is_a_warning_and_costs_nothing_else(long):
+    long = long.astype({"bps": object})
+    long.loc[5, "bps"] = "broken"
+    with pytest.warns(meshcast.MeshcastWarning, match="Refused 1 record of 'gw', first at table 1, row 6"):
+        assert (meshcast.windows(long).status == "observed").sum() == len(long) - 1
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda: meshcast.forecast(), "at least one input"),
+        (lambda: meshcast.forecast([TRAFFIC, LINKS]), "not 'list'"),
+        (
+            lambda: meshcast.forecast(steady(9, a=1).assign(note="x")),
+            "'note' holds something other than numbers",
+        ),
+        (lambda: meshcast.forecast(steady(9, a=1).reset_index(drop=True)), "timestamp"),
+        (lambda: meshcast.forecast(TRAFFIC[:0]), "no usable record"),
+        (lambda: meshcast.forecast(TRAFFIC, horizon="week"), "choose 'hour' or 'day'"),
+        (lambda: meshcast.forecast(TRAFFIC, origin="soon"), "origin cannot be 'soon'"),
+        (lambda: meshcast.forecast(TRAFFIC, origin="2023-01-01"), "no traffic in the two weeks before"),
+        (lambda: meshcast.forecast(TRAFFIC, window_s=7), "whole number of windows"),
+        (lambda: meshcast.forecast(TRAFFIC, LINKS).what_if(("a", "b")), "as a pair"),
+        (lambda: meshcast.forecast(TRAFFIC, LINKS).what_if(fail_routers=["z"]), "no router called 'z'"),
+        (lambda: meshcast.forecast(TRAFFIC, LINKS).what_if(routes={"a": "b"}), "loop"),
+        (lambda: meshcast.forecast(TRAFFIC, LINKS).plot("a", "c"), "no working link"),
+    ],
+)
+def test_a_mistake_gets_its_cause(call, cause):
+    with pytest.raises(meshcast.MeshcastError, match=cause):
+        call()
+
+
+def test_links_carry_the_routers_behind_them_also_after_a_failure():
+    result = meshcast.forecast(TRAFFIC, LINKS)
+    after = result.what_if(fail_links=[("b", "a")], fail_routers="c")
+    assert by_pair(result.links, "p50", M) == pytest.approx(
+        {"a-gw": 30, "a-b": 20, "b-c": 5, "b-gw": 0}, rel=0.05
+    )
+    assert by_pair(after.links, "p50", M) == pytest.approx({"a-gw": 10, "b-gw": 15}, rel=0.05)
+    assert result.what_if(fail_routers=["b"]).cut_off == ["c"]
+
+
+def test_a_what_if_finds_its_mesh_among_several():
+    other = TRAFFIC[TRAFFIC.node_id == "c"].assign(node_id="x", mesh="north")
+    after = meshcast.forecast(TRAFFIC, LINKS, other).what_if(fail_routers=["b"])
+    assert after.cut_off == ["c"]
+    assert set(after.routers.mesh) == {"default", "north"}
+
+
+def test_the_command_asks_the_same_what_if(files, command, printed):
+    asked = "--links", "--fail-router", "c", "--route", "b", "gw"
+    expected = meshcast.forecast(TRAFFIC, LINKS).what_if(fail_routers=["c"], routes={"b": "gw"}).links
+    assert by_pair(expected, "p50", M) == pytest.approx({"a-gw": 10, "a-b": 0, "b-gw": 15}, rel=0.05)
+    np.testing.assert_allclose(
+        numbers_of(printed("forecast", *files, *asked)), expected[QUANTILES], rtol=1e-6
+    )
+    assert "1 router would be cut off: 'c'" in command("forecast", *files, "--fail-link", "c", "b")[2]
+
+
+def test_the_command_writes_parquet_and_csv_in_which_names_stay_text(long, command, tmp_path):
+    long.replace({"gw": "=1+1"}).to_parquet(traffic := tmp_path / "traffic.parquet")
+    for name in ("out.parquet", "out.csv"):
+        assert command("forecast", traffic, "--out", tmp_path / name)[:2] == (0, "")
+    pd.testing.assert_frame_equal(
+        pd.read_parquet(tmp_path / "out.parquet"), meshcast.forecast(traffic).routers
+    )
+    first = next(csv.DictReader((tmp_path / "out.csv").read_text().splitlines()))
+    assert (first["node_id"], first["time"]) == ("'=1+1", "2024-01-03T00:00:00Z")
+    assert ".csv or .parquet" in command("forecast", traffic, "--out", tmp_path / "out.xlsx")[2]
+
+
+def test_the_graph_is_a_row_for_each_link():
+    assert by_pair(meshcast.graph(TRAFFIC, LINKS), "capacity_bps", M) == {
+        "a-b": 50,
+        "a-gw": 100,
+        "b-c": 20,
+        "b-gw": 25,
+    }
+
+
+def test_a_plot_shows_the_history_the_median_and_the_capacity():
+    plt.switch_backend("agg")
+    result = meshcast.forecast(TRAFFIC, LINKS)
+    router, link = (
+        {line.get_label(): line.get_ydata() for line in result.plot(*what).lines} for what in (["c"], "ba")
+    )
+    plt.close("all")
+    np.testing.assert_allclose(router["history"], 10 * M)
+    np.testing.assert_allclose(router["median"], result.routers.query("node_id == 'c'").p50)
+    np.testing.assert_allclose(link["history"], 20 * M)
+    assert link["capacity, 50 Mbit/s"] == [50 * M] * 2
