@@ -19,6 +19,7 @@ from streams.runtime.kafka.local import LocalBroker
 SECTIONS = {
     "peers": "throughput:peers",
     "variants": "throughput:variants",
+    "topology": "topology_cost:measure",
     "model": "model_speed:measure",
     "latency": "rounds:latency",
     "size": "rounds:size",

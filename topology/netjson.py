@@ -27,9 +27,9 @@ DRIFT_MS_PER_LINK, DRIFT_EVERY_MS = 15, (0, 300_000)
 
 def whole_graph(mesh: str, table: LinkTable, more_routers: Iterable[str] = ()) -> Json:
     routers, names = table.snapshot().routers, table.names.to_numpy(zero_copy_only=False)
-    known = {node["id"]: node for node in nodes(table, names, names.searchsorted(routers))}
-    listed = [known.get(name, {"id": name, "properties": {}}) for name in sorted({*known, *more_routers})]
-    return document(mesh, listed, links(table.rows(), names))
+    known: dict[str, Json] = {name: {"id": name, "properties": {}} for name in more_routers}
+    known.update(zip(routers, nodes(table, names, names.searchsorted(routers)), strict=True))
+    return document(mesh, [known[name] for name in sorted(known)], links(table.rows(), names))
 
 
 def document(mesh: str, nodes: list[Json], links: list[Json]) -> Json:
@@ -48,8 +48,8 @@ def document(mesh: str, nodes: list[Json], links: list[Json]) -> Json:
 def objects(**columns: NDArray[Any]) -> list[Json]:
     """A JSON object for each row, with null for NaN and for an empty name."""
     cells = (
-        np.where((column != column) | (column == ""), None, column).tolist() for column in columns.values()
-    )  # type: ignore[call-overload]
+        np.where((each != each) | (each == ""), np.array(None), each).tolist() for each in columns.values()
+    )
     return [dict(zip(columns, row, strict=True)) for row in zip(*cells, strict=True)]
 
 
@@ -106,7 +106,9 @@ class TopologyFeed:
         self.mesh, self.table, self.max_bytes = mesh, table, 0
         self.version, self.news_at_ms, self.drift_at_ms, self.has_drifted = -1, 0, 0, False
         self.names = pa.array([], pa.string())
-        self.sent = Digests(np.empty(0, np.int64), *np.empty((2, 0), np.uint64), np.empty(0))
+        self.sent = Digests(
+            np.empty(0, np.int64), np.empty(0, np.uint64), np.empty(0, np.uint64), np.empty(0)
+        )
 
     def resume(self, max_bytes: int) -> None:
         """Say that the table was restored: its routers are on the topic, but with figures of unknown age."""
@@ -172,9 +174,10 @@ class TopologyFeed:
         """
         room = max(self.max_bytes - SPARE_BYTES, self.max_bytes // 2)
         ends, count = (rows.source, rows.target), len(self.names)
-        size = LINK_BYTES + sum(
-            self.sizes[names] for names in (*ends, *ends, rows.source_interface, rows.target_interface)
-        )
+        # A message names each end of a link twice at most.
+        size = LINK_BYTES + self.sizes[
+            np.stack([*ends, *ends, rows.source_interface, rows.target_interface])
+        ].sum(axis=0)
         held, named = (np.bincount(end, size, count) for end in ends)
         if held.max() <= room:
             return rows, np.zeros(len(rows), np.int64)

@@ -188,7 +188,7 @@ def work_out(facts: Statements, nodes: dict[str, Floats], listed_ms: Ints) -> Li
         reverse_bps=found.directed_bps[1],
         capacity_source=found.source,
         medium=medium,
-        duplex=first_known(np.fmin(*said["duplex"]), 1.0 * ~is_radio) > 0,
+        duplex=first_known(np.fmin(*said["duplex"]), np.where(is_radio, 0.0, 1.0)) > 0,
         quality=quality,
         shannon_bps=found.shannon_bps,
         distance_m=found.distance_m,

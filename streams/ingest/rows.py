@@ -30,8 +30,9 @@ def text(pattern: str) -> Any:
 def number(model: type[BaseModel], name: str) -> tuple[str, Any, None]:
     rules = model.model_fields[name].metadata
     bounds = {op: getattr(rule, op) for rule in rules for op in ("ge", "gt", "le", "lt") if hasattr(rule, op)}
-    finite = {} if bounds.keys() & {"le", "lt"} else {"le": sys.float_info.max}
-    return name, Annotated[float, msgspec.Meta(**bounds, **finite)] | None, None
+    if not bounds.keys() & {"le", "lt"}:
+        bounds["le"] = sys.float_info.max
+    return name, Annotated[float, msgspec.Meta(**bounds)] | None, None
 
 
 def struct(name: str, *fields: Any, **methods: Any) -> Any:
