@@ -63,7 +63,9 @@ def visit(browser, monkeypatch):
         page.on("pageerror", faults.append)
         page.on("console", lambda line: is_fault(line.text) and faults.append(line.text))
         page.on("request", lambda request: request.url.startswith(address) or faults.append(request.url))
-        if not chart:
+        if chart == "fails once":
+            page.route(CHART_LIBRARY, lambda request: request.abort(), times=1)
+        elif not chart:
             page.route(CHART_LIBRARY, lambda request: None)
         page.goto(f"{address}#{urlencode(chosen, doseq=True)}", wait_until="domcontentloaded")
         return page
@@ -240,9 +242,9 @@ def test_unknown_address_is_not_found_and_a_router_without_traffic_has_no_data(v
     click_on_map(page, *PLACES["ghost"])
     expect(page.locator("#title")).to_have_text("Ghost ghost")
     expect(page.locator("#remark")).to_contain_text("No traffic data")
-    page.goto(page.url.partition("#")[0] + "#link=gw&link=farm")
+    page.evaluate("location.hash = 'link=gw&link=farm'")
     expect(page.locator("#remark")).to_contain_text("no link Gw ↔ Farm")
-    page.goto(page.url.partition("#")[0] + "#mesh=nowhere&router=hill")
+    page.evaluate("location.hash = 'mesh=nowhere&router=hill'")
     expect(page.locator("#notices")).to_contain_text("Mesh “nowhere” was not found.")
     assert "Hill" not in page.inner_text("body")
 
@@ -263,9 +265,7 @@ def test_focus_stays_on_its_row_when_a_round_moves_it_off_the_list(visit, worker
 
 def test_chart_library_that_fails_to_load_gives_a_notice_and_a_retry(visit, workers):
     worker = workers.start()
-    page = visit(workers, chart=True, mesh="none")
-    page.route(CHART_LIBRARY, lambda request: request.abort(), times=1)
-    page.goto(page.url.partition("#")[0] + "?again#router=farm")
+    page = visit(workers, chart="fails once", router="farm")
     expect(page.get_by_role("alert")).to_contain_text("did not load")
     workers.elsewhere(worker.next_round, farm=(3 * M, 2 * M))
     expect(page.locator("#facts")).to_contain_text("Expected peak5 Mbit/s")
@@ -307,7 +307,7 @@ def test_page_speaks_plainly_and_names_its_time_zone(visit, workers):
     expect(page.locator("#period")).to_contain_text("Times are in Europe/Berlin time (UTC+01:00).")
     expect(page.locator("#reroutes")).to_have_text("Mill1 Jan, 03:00Now through Hill, instead of Gw.")
     expect(page.locator("#tiles")).to_contain_text("Forecast accuracyNot known yet")
-    expect(page.locator("#facts")).to_contain_text("Chance of overloadunder 1%")
+    expect(page.locator("#facts")).to_contain_text("Expected peak33 Mbit/s, 66% full")
     text = page.inner_text("body")
     assert not any(word in text for word in ("fills now", "last value", "p50", "null", "undefined", "NaN"))
 
@@ -322,7 +322,7 @@ def test_page_works_behind_a_proxy_with_a_login_under_a_sub_path(visit, workers,
     page = visit(port, chart=True, path="/tools/meshcast", options=login, router="hill")
     page.get_by_role("link", name="What if this router fails?").click()
     expect(page.locator("#scenario")).to_contain_text("1 router would be cut off: Farm.")
-    page.locator("#fullest a", has_text="Gw ↔ Mill").click()
+    click_on_map(page, 0.01, 0)
     expect_chart(page, expected=4)
 
 

@@ -27,6 +27,7 @@ from tests.links.field import M, Newest, channel, route
 from tests.rounds.rig import Rig
 from tests.series.driver import T0
 
+# Degrees north and east of gw.
 PLACES = {"gw": (0, 0), "farm": (0, 0.02), "mill": (0.02, 0), "hill": (0.02, 0.02), "ghost": (0.02, -0.01)}
 # Received and sent. A relay does both with what it passes on.
 RATES = {"farm": (6, 2), "hill": (32, 16), "mill": (3, 1), "gw": (44, 44)}
@@ -40,7 +41,7 @@ def antenna(node_id, **fields):
 
 def town():
     return [
-        *(antenna(name, name=name.title(), latitude=y, longitude=x) for name, (y, x) in PLACES.items()),
+        *(antenna(name, name=name.title(), latitude=1 + y, longitude=1 + x) for name, (y, x) in PLACES.items()),
         *channel("gw", "hill", 50 * M, medium="cable"),
         *channel("hill", "mill", 20 * M),
         *channel("farm", "hill", 100 * M),

@@ -9,6 +9,8 @@ import { percent, rate } from "./words.js";
 const MARGIN_PX = 18, REACH_PX = 14;
 // A router wins a click from its own links within this distance.
 const ROUTER_PX = 6;
+// Names are drawn in a small mesh, and in one that is zoomed in until its routers are this far apart.
+const FEW_ROUTERS = 30, NAME_PX = 90;
 
 export class MeshMap {
   canvas = byId("map");
@@ -105,6 +107,7 @@ export class MeshMap {
     const unit = Math.min(4, Math.max(x.length < 100 ? 3.5 : 1, apart / 11));
     this.drawLinks(pen, unit);
     this.drawRouters(pen, unit);
+    if (x.length <= FEW_ROUTERS || apart > NAME_PX) this.drawNames(pen, width, height);
     canvas.dataset.routers = x.length;
   }
 
@@ -151,6 +154,18 @@ export class MeshMap {
       circle(this.marked.node, radius(this.marked.node) + 5);
       pen.stroke();
     }
+  }
+
+  drawNames(pen, width, height) {
+    const { x, y } = this.pixels;
+    Object.assign(pen, { font: "11px system-ui", fillStyle: colour("text"), strokeStyle: colour("card"), lineWidth: 3 });
+    this.graph.nodes.id.forEach((id, node) => {
+      if (x[node] < 0 || y[node] < 0 || x[node] > width || y[node] > height) return;
+      const isLeft = x[node] < width / 2, place = [x[node] + (isLeft ? 8 : -8), y[node] - 7, 2 * NAME_PX];
+      pen.textAlign = isLeft ? "left" : "right";
+      pen.strokeText(this.graph.name(id), ...place);
+      pen.fillText(this.graph.name(id), ...place);
+    });
   }
 
   nearest({ offsetX, offsetY }) {

@@ -57,7 +57,7 @@ export function showTiles(graph) {
 
 function comparison(accuracy) {
   const model = accuracy.model_mae_bps, { errorBps, method } = baseline(accuracy);
-  if (model == null) return [bold("Not known yet"), small("forecasts are scored once their time has come")];
+  if (model == null) return [bold("Not known yet"), small("no forecast has been scored")];
   if (!errorBps) return [bold("No comparison"), small("the traffic has not varied")];
   const verdict = `${percent(Math.abs(model / errorBps - 1))} ${model <= errorBps ? "less" : "more"} error`;
   return [bold(verdict), small(`than ${method}`)];
