@@ -37,7 +37,7 @@ LULL_MS = 1_500
 LONGEST_LULL_WAIT_MS = 60_000
 # A round costs time in proportion to its routers, so a large mesh is amended less often.
 AMEND_MS_PER_ROUTER = 2
-# A router that changes this many windows at once has sent its history, and not just a late sample.
+# When so many windows of one series change at once, that is its history and not just a late sample.
 BULK_WINDOWS = 6
 
 
@@ -130,13 +130,13 @@ class RoundClock:
             self.history_at_ms = now_ms
 
     def amend(self, index: SeriesIndex, changed: Ints, now_ms: int) -> None:
-        """`changed` has a router's number for each window of the newest round's input that has changed.
+        """`changed` has the series of each window of the newest round's input that has changed.
 
         A router that is behind in every round would have every round sent twice, so it waits for the next.
         """
         if self.origin and len(changed):
             is_behind = self.punctuality.is_behind(index, self.surveyed(index, now_ms), self.origin, now_ms)
-            if not is_behind[changed].all() or np.bincount(changed).max() >= BULK_WINDOWS:
+            if not is_behind[index["router"][changed]].all() or np.bincount(changed).max() >= BULK_WINDOWS:
                 self.fire(Event.LATE_TRAFFIC, now_ms)
 
     def route(self, routes: int, now_ms: int) -> None:
@@ -174,7 +174,9 @@ class RoundClock:
         self.admit(index, now_ms)
         if self.state is State.LINGERING and not len(self.awaited) and not self.lacks_ports(index):
             self.fire(Event.ALL_IN, now_ms)
-        if Event.TIMEOUT in TRANSITIONS[self.state] and now_ms >= self.timeout_at_ms(survey):
+        if Event.TIMEOUT in TRANSITIONS[self.state] and now_ms >= self.timeout_at_ms(
+            survey, len(index.routers)
+        ):
             self.fire(Event.TIMEOUT, now_ms)
         return self.next_origin if self.state is State.DUE and not self.is_held(now_ms) else None
 
@@ -203,13 +205,13 @@ class RoundClock:
         behind = (newest_ms < origin_ms) & (newest_ms >= origin_ms - 1.5 * self.punctuality.polling_ms)
         return bool((index["newest_ms"][index["router"][behind]] >= origin_ms).any())
 
-    def timeout_at_ms(self, survey: Survey) -> int:
+    def timeout_at_ms(self, survey: Survey, routers: int) -> int:
         if self.state is State.AMENDED:
             return self.sent_at_ms + self.grace_ms
         if self.state is State.REROUTED:
             # The pause doubles with each repeat, so that flapping routes cost a few rounds in a window.
             pause_ms = min(MOMENT_MS << self.repeats, self.grace_ms)
-            pause_ms = max(pause_ms, AMEND_MS_PER_ROUTER * len(survey.usual))
+            pause_ms = max(pause_ms, AMEND_MS_PER_ROUTER * routers)
             return max(self.entered_at_ms + MOMENT_MS, self.sent_at_ms + pause_ms)
         delay_ms = self.punctuality.habits.delay_ms[self.awaited]
         # In a small mesh one router is a large part, and is waited for however late it usually is.

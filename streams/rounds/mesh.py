@@ -134,8 +134,9 @@ class Mesh:
         clock, traffic, self.settled_at_ms = self.clock, self.traffic, now_ms
         windows = traffic.settle(origin, now_ms)
         clock.punctuality.polling_ms = traffic.polling_ms() or clock.punctuality.polling_ms
-        clock.amend(traffic.index, windows.owner[windows.number + windows.lookahead < clock.origin], now_ms)
-        return Step(windows, ports=traffic.port_windows(), refusals=traffic.take_refusals())
+        for each in (windows, ports := traffic.port_windows()):
+            clock.amend(traffic.index, each.owner[each.number + each.lookahead < clock.origin], now_ms)
+        return Step(windows, ports=ports, refusals=traffic.take_refusals())
 
     def tidy(self, origin: int, now_ms: int) -> list[str]:
         self.tidied = origin

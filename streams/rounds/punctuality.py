@@ -30,7 +30,7 @@ class Survey(NamedTuple):
 
 @dataclass
 class Habits(Columns):
-    """What the last rounds showed of each router, by its number. It is not saved, as two rounds teach it."""
+    """What the last rounds showed of each router, by series. It is not saved, as two rounds teach it."""
 
     delay_ms: Ints
     """How long after nearly all the others it came in."""
@@ -67,13 +67,11 @@ class Punctuality:
 
     def survey(self, index: SeriesIndex, origin: int, grace_ms: int, now_ms: int) -> Survey:
         """`origin` is that of the newest round, or 0 before the first."""
-        routers = index
-        if more := len(routers) - len(self.habits):
+        if more := len(index) - len(self.habits):
             self.habits = Habits.join([self.habits, Habits.blank(more)])
-        newest_ms = routers["newest_ms"]
+        newest_ms = index["newest_ms"]
         # An id that has been seen in one window only may never come again.
-        first = routers["oldest_ms"] // self.window_ms
-        is_regular = first < newest_ms // self.window_ms
+        is_regular = index["oldest_ms"] // self.window_ms < newest_ms // self.window_ms
         voters = self.voters(index, is_regular, now_ms)
         front_ms = lead(newest_ms[voters])
 
@@ -85,7 +83,7 @@ class Punctuality:
         ranked_ms = np.sort(newest_ms[usual & is_near]) if (usual & is_near).any() else np.array([front_ms])
         # Nearly all is nine in ten, or all but one.
         quorum_ms = max(ranked_ms[len(ranked_ms) // 10], min(ranked_ms[:2][-1], front_ms))
-        return Survey(lead((newest_ms - routers["heard_ms"])[voters]), front_ms, int(quorum_ms), usual)
+        return Survey(lead((newest_ms - index["heard_ms"])[voters]), front_ms, int(quorum_ms), usual)
 
     def voters(self, index: SeriesIndex, is_regular: Mask, now_ms: int) -> Ints:
         """The routers that set the mesh's clock. However few agree with the wall clock, they are right."""
@@ -103,9 +101,9 @@ class Punctuality:
 
     def review(self, index: SeriesIndex, survey: Survey, origin: int, now_ms: int) -> None:
         """Compare each router, as the round for `origin` goes out, with how it stood at the one before."""
-        habits, routers = self.habits, index
-        has_reported = routers["arrived_ms"] != habits.arrived_ms
-        missed = routers["newest_ms"] < origin * self.window_ms
+        habits = self.habits
+        has_reported = index["arrived_ms"] != habits.arrived_ms
+        missed = index["newest_ms"] < origin * self.window_ms
         # In a quick replay a router is behind because its partition is, and will catch up.
         is_live = now_ms - self.reviewed_at_ms >= self.window_ms // 2
         habits.always_late = missed & habits.missed & has_reported & is_live
@@ -118,7 +116,7 @@ class Punctuality:
         is_steady = has_reported & (np.abs(error_ms - habits.error_ms) <= self.tolerance_ms)
         is_alive = now_ms - habits.noticed_at_ms <= 3 * self.tolerance_ms
         habits.wrong_clock = is_off & is_alive & (habits.wrong_clock | (is_steady & (habits.arrived_ms > 0)))
-        habits.missed, habits.error_ms, habits.arrived_ms = missed, error_ms, routers["arrived_ms"].copy()
+        habits.missed, habits.error_ms, habits.arrived_ms = missed, error_ms, index["arrived_ms"].copy()
         self.reviewed_at_ms = now_ms
 
     def is_behind(self, index: SeriesIndex, survey: Survey, origin: int, now_ms: int) -> Mask:

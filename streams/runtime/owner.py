@@ -70,6 +70,7 @@ class Owner:
                     await self.work(partition, fetch, delivery)
                 if delivery.is_last or time.monotonic() >= partition.save_at_s:
                     await self.save(partition, fetch, delivery)
+            await self.rounds.publish_days()
             if delivery.is_last:
                 # Whatever the next assignment, another worker may have had these partitions in between.
                 self.partitions, self.status.latest, self.status.lag = {}, {}, {}

@@ -38,6 +38,7 @@ MAX_LOGGED_CLOCKS = 20
 class Rounds:
     def __init__(self, models: Models, outbox: Outbox, status: WorkerStatus) -> None:
         self.models, self.outbox, self.status = models, outbox, status
+        self.days_due: list[OwnedMesh] = []
 
     async def publish(self, owned: OwnedMesh, step: Step, revision: int) -> None:
         """The hour ahead."""
@@ -55,18 +56,22 @@ class Rounds:
         await self.outbox.flush()
         self.status.rounds += 1
         self.status.fallback_rounds += hour.fallback is not None
-        self.status.latest[name] = await asyncio.to_thread(self.review, owned, hour, own, revision)
+        self.status.latest[name] = latest = await asyncio.to_thread(self.review, owned, hour, own, revision)
         self.status.expect_round(owned.mesh, bool((hour.routers.status != "offline").any()))
+        is_sent = latest.day and latest.day_revision and latest.day.origin_s == whole_hour_s(hour)
+        if not is_sent and has_day(owned.mesh, hour):
+            self.days_due.append(owned)
 
-    async def publish_day(self, owned: OwnedMesh, revision: int) -> None:
-        """The day ahead, unless this worker has sent it for the hour that holds the newest round's origin."""
-        mesh, latest = owned.mesh, self.status.latest.get(owned.mesh.name)
-        if not latest or latest.revision != revision:
-            return
-        origin_s = latest.hour.origin_s // 3600 * 3600
-        is_sent = latest.day and latest.day_revision and latest.day.origin_s == origin_s
-        if is_sent or not has_routers(owned.mesh, origin_s):
-            return
+    async def publish_days(self) -> None:
+        """The day ahead of each mesh whose round has begun a new hour. Call this once all markers are out."""
+        while self.days_due:
+            owned = self.days_due.pop()
+            with self.status.isolate(owned.mesh.name, "publish its day ahead"):
+                await self.publish_day(owned)
+
+    async def publish_day(self, owned: OwnedMesh) -> None:
+        mesh, latest = owned.mesh, self.status.latest[owned.mesh.name]
+        origin_s, revision = whole_hour_s(latest.hour), latest.revision
         day, own = await asyncio.to_thread(self.forecast, owned, origin_s, DAY)
         await self.send_records(day, revision)
         await asyncio.to_thread(owned.ledger.score, mesh, day, own, self.models.current.name)
@@ -81,11 +86,15 @@ class Rounds:
     async def send_records(self, round: Round, revision: int) -> None:
         def queue(first: int) -> bool:
             rows = slice(first, first + RECORDS_PER_FLUSH)
+            # The day ahead has no marker, so each of its records says how many there are.
+            size = {"records": len(round.routers) + len(round.links)} if round.horizon == DAY else {}
             for record in round.router_records(revision, rows):
-                self.add(ROUTER_TOPICS[round.horizon], f"{round.mesh}/{record['node_id']}", record)
+                self.add(ROUTER_TOPICS[round.horizon], f"{round.mesh}/{record['node_id']}", record | size)
             for record in round.link_records(revision, rows):
                 self.add(
-                    LINK_TOPICS[round.horizon], f"{round.mesh}/{record['source']}/{record['target']}", record
+                    LINK_TOPICS[round.horizon],
+                    f"{round.mesh}/{record['source']}/{record['target']}",
+                    record | size,
                 )
             return first + RECORDS_PER_FLUSH < max(len(round.routers), len(round.links))
 
@@ -123,7 +132,8 @@ class Rounds:
         """Work the last rounds out again, unpublished, for a worker that has just taken the mesh over."""
         mesh = owned.mesh
         hour = self.forecast(owned, mesh.clock.origin * mesh.window_s, HOUR)[0]
-        return Latest.of(mesh, owned.ledger, hour, 0, mesh.clock.sent_at_ms / 1000)
+        day = self.forecast(owned, whole_hour_s(hour), DAY)[0] if has_day(mesh, hour) else None
+        return replace(Latest.of(mesh, owned.ledger, hour, 0, mesh.clock.sent_at_ms / 1000), day=day)
 
     def retire(self, owned: OwnedMesh) -> None:
         """The last routers of a mesh are gone, and with them its rounds."""
@@ -141,5 +151,10 @@ class Rounds:
         owned.ledger.unsaved = owned.unsaved = True
 
 
-def has_routers(mesh: Mesh, origin_s: int) -> bool:
-    return len(mesh.routers(origin_s // mesh.window_s)) > 0
+def whole_hour_s(round: Round) -> int:
+    return round.origin_s // 3600 * 3600
+
+
+def has_day(mesh: Mesh, hour: Round) -> bool:
+    """The day ahead needs windows that divide an hour, and some traffic from before its origin."""
+    return not 3600 % mesh.window_s and len(mesh.routers(whole_hour_s(hour) // mesh.window_s)) > 0

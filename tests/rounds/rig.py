@@ -61,7 +61,8 @@ class Topics(defaultdict):
 
 
 class Rig:
-    def __init__(self, *graph, model=None, **settings):
+    def __init__(self, *graph, model=None, has_days=False, **settings):
+        self.has_days = has_days
         self.status, self.topics, self.window, self.blocks = WorkerStatus(), Topics(list), 0, {}
         self.models = Models(lambda: model or Scaled(), None, self.status)
         self.rounds = Rounds(self.models, self.topics, self.status)
@@ -92,6 +93,8 @@ class Rig:
         async def work():
             await self.rounds.publish(self.owned, Step(origin_s=origin_s), revision)
             await self.rounds.announce(self.owned)
+            if self.has_days:
+                await self.rounds.publish_days()
 
         asyncio.run(work())
         return {each["node_id"]: each for each in self.topics["predictions"] if each["revision"] == revision}

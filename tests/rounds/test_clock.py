@@ -73,6 +73,13 @@ def test_late_traffic_sends_the_newest_round_again_at_most_once_per_grace(live):
     assert statuses(live)["c"] == "ok"
 
 
+def test_a_neighbours_late_counters_send_the_round_again(live):
+    live.feed(polls(0, 9000, "a", interface="wlan0"))
+    live.wait(61)
+    live.feed(polls(0, 9000, "a", interface="wlan0", peer="b", bps=1e5))
+    assert live.wait(61) == 30
+
+
 def test_duplicates_send_nothing_again(live):
     published = len(live.published)
     live.feed(polls(0, 9000))
