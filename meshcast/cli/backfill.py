@@ -74,11 +74,11 @@ def run(args: argparse.Namespace) -> None:
         read_history,
     )
     from streams.ingest.polling.fetch import Endpoint, open_session
-    from streams.ingest.roster import Roster
+    from streams.ingest.resolver import Resolver
     from streams.runtime.kafka.sink import open_sink
     from streams.settings import Settings
 
-    span, server, roster = span_s(args), Endpoint(args.url), Roster(options_of(args))
+    span, server, resolver = span_s(args), Endpoint(args.url), Resolver(options_of(args))
     headers, database = headers_of(args), args.database or server.url.query.get("db")
     if server.url.user and "authorization" in map(str.lower, headers):
         raise MeshcastError("Give the login either in the URL or as a header, not both.")
@@ -94,10 +94,14 @@ def run(args: argparse.Namespace) -> None:
                 if database
                 else PrometheusArchive(api, args.match, args.label)
             )
+            told = set[str]()
             with progress("Importing") as advance:
-                async for inputs, share in read_history(archive, server.name, roster, *span, args.step):
-                    for message in concerns(inputs):
-                        warn(message)
+                async for inputs, share in read_history(archive, server.name, resolver, *span, args.step):
+                    # A span from before the history began is no fault.
+                    for message in concerns(inputs) if inputs.batches or inputs.refusals else ():
+                        if message not in told:
+                            told.add(message)
+                            warn(message)
                     await sink.send(inputs.batches)
                     advance(share)
         if not sink.sent["traffic"]:

@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> None:
     from meshcast.inputs import concerns, plural
     from streams.ingest.polling.fetch import Endpoint
     from streams.ingest.polling.poller import Poller
-    from streams.ingest.roster import Roster
+    from streams.ingest.resolver import Resolver
     from streams.runtime.kafka.sink import open_sink
     from streams.settings import Settings
 
@@ -51,9 +51,9 @@ def run(args: argparse.Namespace) -> None:
     urls = dict.fromkeys(url for url in map(str.strip, args.urls + lines) if url and not url.startswith("#"))
     if not 0 < len(urls) <= MAX_ENDPOINTS:
         raise MeshcastError(f"Give from 1 to {MAX_ENDPOINTS:,} URLs, such as http://10.0.0.1:9100/metrics.")
-    endpoints, roster, settings = (
+    endpoints, resolver, settings = (
         list(map(Endpoint, urls)),
-        Roster(options_of(args)),
+        Resolver(options_of(args)),
         Settings.from_environment(),
     )
     # Every endpoint may hold a socket at once.
@@ -66,7 +66,7 @@ def run(args: argparse.Namespace) -> None:
         async with open_sink(settings, args.stdout, 60 if args.once else None) as sink:
             if not args.once:
                 warn(f"Polling {plural(len(endpoints), 'endpoint')} every {args.interval:g} s; Ctrl-C stops.")
-            poller = Poller(roster, sink, args.timeout, warn, concerns)
+            poller = Poller(resolver, sink.send, args.timeout, warn, concerns)
             polling = asyncio.create_task(poller.run(endpoints, None if args.once else args.interval))
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, polling.cancel)
             await asyncio.wait([polling])

@@ -11,17 +11,18 @@ import pyarrow as pa
 from schemas.text import decode_json
 from streams.ingest.collectors.gluon import inflate
 from streams.ingest.collectors.registry import JSON_FORMATS, TEXT_FORMATS, json_format
-from streams.ingest.names import is_field
 from streams.ingest.options import FORMATS, MAX_ROWS, MAX_TEXT_BYTES, Options, Unreadable
+from streams.ingest.rows import field_for
 from streams.ingest.tables.csv_text import find_header, is_table, read_csv
-from streams.ingest.tables.records import TableReader, add_records, tabulate
-from streams.ingest.tables.sheet import read_parquet
-from streams.ingest.tables.tidy import tidy
+from streams.ingest.tables.json_records import add_plain_lines, add_typed
+from streams.ingest.tables.records import TableReader
+from streams.ingest.tables.sheet import Conventions, read_parquet
 from streams.ingest.telemetry import Document, Telemetry
 
 UNKNOWN = f"it is in none of the known formats, which are {', '.join(FORMATS)}"
 TOO_LONG = f"it has a line or a JSON document of over {MAX_TEXT_BYTES >> 30} GiB: split it"
 JSON_START = re.compile(rb'^[ \t]*(\{\s*["}]|\[\s*[\[{\]])', re.MULTILINE)
+OWN_RECORD = re.compile(rb'(?=.{0,2000}"timestamp")(?!.{0,2000}"(fields|nodes)").{0,2000}"(node_id|source)"')
 FENCE = re.compile(rb"^```.*", re.MULTILINE)
 MAX_TITLE_LINES = 10
 HEAD_BYTES = 1 << 16
@@ -107,7 +108,7 @@ class Content:
 
     def read_json(self, documents: Iterator[Document]) -> None:
         foreign: dict[str, list[Document]] = defaultdict(list)
-        strangers, name = [], None
+        strangers, name, conventions = [], None, Conventions()
         # A piece at a time, because a decoded record takes several times the memory of its text.
         while piece := list(islice(documents, PIECE_DOCUMENTS)):
             records = []
@@ -118,10 +119,10 @@ class Content:
                     records.append((position, document))
                 else:
                     strangers.append(position)
-            if any(is_field(key) for _, record in records for key in record.keys() - {"name"}):
+            if any(field_for(key) not in (None, "name") for _, record in records for key in record):
                 self.text.require_utf8()
                 self.formats.add("json")
-                add_records(tidy(tabulate(records), self.options), self.telemetry)
+                add_typed(records, self.telemetry.intake, self.options, conventions)
             else:
                 strangers += [position for position, _ in records]
             self.formats |= foreign.keys()
@@ -174,7 +175,12 @@ class Content:
             yield self.base + skipped + 1, whole
 
     def decode_lines(self, pieces: Iterator[Document]) -> Iterator[Document]:
+        needs_options = self.options.timezone or self.options.decimal or self.options.format in JSON_FORMATS
         for first, piece in pieces:
+            is_own = OWN_RECORD.match(piece) and not (needs_options or self.text.undecodable)
+            if is_own and add_plain_lines(first, piece, self.telemetry.intake):
+                self.formats.add("json")
+                continue
             for position, line in enumerate(piece.split(b"\n"), first):
                 try:
                     value = decode_json(line)

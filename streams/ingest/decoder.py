@@ -24,7 +24,8 @@ from schemas.inputs import DEFAULT_MESH, RECORDS, Kind, parse
 from schemas.limits import MAX_MESSAGE_BYTES, MAX_MESSAGE_RECORDS
 from schemas.text import decode_json
 from schemas.times import EARLIEST_MS, MAX_AHEAD_MS
-from streams.batch import Batch, Readings, Refusal
+from streams.batch import Batch, Refusal
+from streams.ingest.builder import BatchBuilder
 from streams.ingest.rows import ROWS, as_row, field_for, is_ignorable, respelled, shape, tabulate_topology
 from streams.ingest.traffic import TrafficTable, tabulate
 from topology.records import Topology
@@ -45,11 +46,12 @@ class Intake:
     """Collects one file, or one fetch from one partition.
 
     A position says where a record came from: a line, a row or an offset. `topic_kind` is what the topic
-    carries, and None for a file, where a record's `kind` has to be a known one.
+    carries, and None for a file, where a record's `kind` has to be a known one. With `ends_only`, each
+    port's first and last reading are all that is kept of the traffic.
     """
 
-    def __init__(self, now_ms: int, topic_kind: Kind | None = None) -> None:
-        self.now_ms, self.topic_kind = now_ms, topic_kind
+    def __init__(self, now_ms: int, topic_kind: Kind | None = None, ends_only: bool = False) -> None:
+        self.now_ms, self.topic_kind, self.ends_only = now_ms, topic_kind, ends_only
         self.kind = topic_kind or "traffic"
         self.refusals: list[Refusal] = []
         self.repairs: Counter[str] = Counter()
@@ -57,7 +59,7 @@ class Intake:
         self._expected = self._shapes[self.kind]
         self._rows: dict[str, tuple[list[Any], list[int]]] = {kind: ([], []) for kind in ROWS}
         self._chunks: list[tuple[pa.Table, Ints]] = []
-        self._traffic: dict[str, list[Batch]] = defaultdict(list)
+        self._traffic: dict[str, BatchBuilder] = {}
         self._topology: dict[str, list[Topology]] = defaultdict(list)
 
     def refuse(self, position: int, code: str, reason: str, record: Mapping[str, Any] | None = None) -> None:
@@ -110,7 +112,7 @@ class Intake:
                 traffic = TrafficTable(table, positions, self.now_ms)
                 others = np.flatnonzero(~traffic.clean)
                 for batch in traffic.batches():
-                    self._traffic[batch.mesh].append(batch)
+                    self.add_batch(batch)
         for start in range(0, len(others), 16 * CHUNK_ROWS):
             some = others[start : start + 16 * CHUNK_ROWS]
             for cells, position in zip(table.take(some).to_pylist(), positions[some].tolist(), strict=True):
@@ -124,8 +126,17 @@ class Intake:
                 else:
                     self._validate(record, position)
 
-    def batches(self) -> list[Batch]:
-        """One batch for each mesh. Call it before reading `refusals` and `repairs`."""
+    def add_batch(self, batch: Batch) -> None:
+        """Take what is valid already."""
+        if len(batch.topology):
+            self._topology[batch.mesh].append(batch.topology)
+        if len(batch.readings) and batch.mesh in self._traffic:
+            self._traffic[batch.mesh].add(batch)
+        elif len(batch.readings):
+            self._traffic[batch.mesh] = BatchBuilder(batch, self.ends_only)
+
+    def flush(self) -> None:
+        """Turn the rows so far into readings, which take less memory."""
         # Rows that need repair come back as new rows, which are then clean.
         while self._chunks or any(rows for rows, _ in self._rows.values()):
             for kind in ROWS:
@@ -134,21 +145,16 @@ class Intake:
             for _, alike in groupby(chunks, lambda chunk: chunk[0].schema):
                 tables, positions = zip(*alike, strict=True)
                 self.add_table(pa.concat_tables(tables), np.concatenate(positions))
+
+    def batches(self) -> list[Batch]:
+        """One batch for each mesh. Call it before reading `refusals` and `repairs`."""
+        self.flush()
         self.refusals.sort(key=lambda refusal: refusal.position)
         return [self._merge(mesh) for mesh in sorted({*self._traffic, *self._topology})]
 
     def _merge(self, mesh: str) -> Batch:
-        merged = Batch(mesh, topology=Topology.join(self._topology.pop(mesh, [])))
-        parts = self._traffic.pop(mesh, [])
-        for part in parts:
-            part.readings.port += len(merged.node_ids)
-            merged.node_ids += part.node_ids
-            merged.interfaces += part.interfaces
-            merged.peers += part.peers
-        if parts:
-            merged.readings = Readings.join([part.readings for part in parts])
-        if len(parts) > 1:
-            merged.readings = merged.readings[np.argsort(merged.readings.position, kind="stable")]
+        merged = self._traffic.pop(mesh).finish() if mesh in self._traffic else Batch(mesh)
+        merged.topology = Topology.join(self._topology.pop(mesh, []))
         return merged
 
     def _add_message(self, value: bytes, position: int, split: bool = True) -> list[bytes]:

@@ -18,15 +18,16 @@ from streams.errors import MeshcastError
 from streams.ingest import dataset_reader
 from streams.ingest.content import Content
 from streams.ingest.decoder import Intake
-from streams.ingest.doubts import doubts
 from streams.ingest.options import Options, Unreadable
-from streams.ingest.roster import Roster
+from streams.ingest.plausibility import implausibilities
+from streams.ingest.resolver import Resolver
 from streams.ingest.tables.records import TableReader
 from streams.ingest.tables.sheet import pieces_of
 from streams.ingest.telemetry import Source, Telemetry
 
 LINE_BITS = 40
 """A position holds the number of its file above these bits, and its line in them."""
+GAVE_NOTHING = "it gave no record, since it holds no traffic, position or link of any router"
 
 
 @dataclass
@@ -56,22 +57,22 @@ class Inputs:
 
 def read_inputs(paths: Sequence[str | Path | pa.Table], options: Options | None = None) -> Inputs:
     """Read files, data sets, tables and `-`. All of them together resolve the addresses in each."""
-    reading = Reading(Roster(options or Options()))
+    reader = InputReader(Resolver(options or Options()))
     for number, path in enumerate(paths, 1):
         if isinstance(path, pa.Table):
-            reading.add_table(path, f"table {number}")
+            reader.add_table(path, f"table {number}")
         elif str(path) != "-" and Path(path).is_dir():
-            reading.add_dataset(Path(path))
+            reader.add_dataset(Path(path))
         else:
-            reading.add_file(str(path))
-    return reading.finish()
+            reader.add_file(str(path))
+    return reader.finish()
 
 
-class Reading:
-    def __init__(self, roster: Roster) -> None:
-        self.roster, self.options = roster, roster.options
-        self.intake = Intake(int(time.time() * 1000))
-        self.telemetry = Telemetry(self.intake, roster.directory, self.options)
+class InputReader:
+    def __init__(self, resolver: Resolver) -> None:
+        self.resolver, self.options = resolver, resolver.options
+        self.intake = Intake(int(time.time() * 1000), ends_only=not self.options.traffic)
+        self.telemetry = Telemetry(self.intake, resolver.addresses, self.options)
         self.files: list[File] = []
         self.window_s: int | None = None
 
@@ -136,16 +137,34 @@ class Reading:
         self.telemetry.close()
         batches = self.intake.batches()
         backdate(batches, self.telemetry.undated)
+        for file in self.unused_files(batches):
+            self.telemetry.warnings.setdefault(GAVE_NOTHING, []).append(file.name)
         if self.options.inventory:
             self.files.append(File(str(self.options.inventory), "inventory"))
         position = (len(self.files) - 1) << LINE_BITS if with_inventory else None
-        batches = self.roster.apply(batches, position)
+        batches = self.resolver.apply(batches, self.telemetry.sightings.offline, position)
         warnings = [
             f"{names[0]}{f' and {len(names) - 1} more' if names[1:] else ''}: {message}."
             for message, names in self.telemetry.warnings.items()
         ]
-        warnings += (doubt for batch in batches for doubt in doubts(batch))
+        warnings += (warning for batch in batches for warning in implausibilities(batch))
+        if namesakes := self.resolver.addresses.namesakes:
+            (_, name), labels = next(iter(namesakes.items()))
+            warnings.append(
+                f"Different series share the name {name!r}{' and others' * (len(namesakes) > 1)}, so their"
+                f" {', '.join(map(repr, sorted(labels)))} is added to it: give each router a name of its own."
+            )
         return Inputs(batches, self.intake.refusals, self.intake.repairs, self.window_s, warnings, self.files)
+
+    def unused_files(self, batches: list[Batch]) -> list[File]:
+        """Those that gave neither a record, nor a part of one, nor a refusal."""
+        starts = np.arange(len(self.files) + 1) << LINE_BITS
+        others = [*self.telemetry.points.first_positions, *(one.position for one in self.intake.refusals)]
+        used = set(np.array(others, np.int64) >> LINE_BITS)
+        for batch in batches:
+            used.update(np.unique(batch.topology.position >> LINE_BITS))
+            used.update(np.flatnonzero(np.diff(np.searchsorted(batch.readings.position, starts))))
+        return [file for number, file in enumerate(self.files) if number not in used]
 
 
 def backdate(batches: list[Batch], undated: dict[int, int]) -> None:

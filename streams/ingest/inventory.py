@@ -18,7 +18,7 @@ from streams.ingest.decoder import explain
 from streams.ingest.options import Options, Unreadable
 from streams.ingest.tables.csv_text import Refuse, find_header, read_csv
 from streams.ingest.tables.tidy import tidy
-from topology.records import Topology
+from topology.records import ROUTER_NAMES, Topology
 
 ANTENNA_FIELDS = Antenna.model_fields.keys() - {"mesh", "time_ms", "node_id", "peer"}
 CHANNEL_FIELDS = Channel.model_fields.keys() - {"mesh", "time_ms", "source", "target"}
@@ -43,57 +43,63 @@ def reject(line: int, code: str, reason: str) -> None:
 
 
 class Inventory:
-    """A row is a router (`node_id`) or a two-way link (`source`, `target`). Any fault is an error."""
+    """A row is a router or a port (`node_id`), or a link (`source`, `target`). Any fault is an error."""
 
-    def __init__(self) -> None:
-        self.aliases: dict[str, str] = {}
-        self.records: list[Antenna | Channel] = []
+    def __init__(self, addresses: AddressBook) -> None:
+        self.addresses = addresses
+        self.records: dict[str, list[dict[str, Any]]] = {}
+        """By mesh."""
+        self.linked: set[str] = set()
         self._values: dict[str, dict[str, Any]] = {}
 
-    def load(self, path: Path, options: Options) -> AddressBook:
-        """Read the file, and return a directory that knows its aliases."""
-        rows = list(read_rows(path, options, reject))
+    def load(self, path: Path, options: Options) -> None:
+        rows, owners = list(read_rows(path, options, reject)), dict[str, str]()
         for line, row in rows:
             for alias in re.findall(r"[^\s,;|]+", row.get("aliases", "")) if "node_id" in row else ():
-                if self.aliases.setdefault(spelled(alias), row["node_id"]) != row["node_id"]:
+                if owners.setdefault(spelled(alias), row["node_id"]) != row["node_id"]:
                     raise Unreadable(f"the alias {alias!r} belongs to two routers: keep it for one", line)
-        directory = AddressBook()
-        for alias, node_id in self.aliases.items():
-            directory.pin(node_id, alias)
+                self.addresses.pin(row["node_id"], alias)
         for line, row in rows:
-            self.add_row(line, {"mesh": options.mesh, **row, "timestamp": EARLIEST_MS}, directory)
-        return directory
+            row |= {name: self.addresses.router(row[name]) for name in row.keys() & set(ROUTER_NAMES)}
+            self.add_row(line, {"mesh": options.mesh, **row, "timestamp": EARLIEST_MS})
 
-    def add_row(self, line: int, row: dict[str, Any], directory: AddressBook) -> None:
-        row |= {
-            name: directory.router(row[name]) for name in row.keys() & {"node_id", "peer", "source", "target"}
-        }
-        is_link = bool(row.keys() & (CHANNEL_FIELDS | {"source", "target"}))
-        if not is_link or row.keys() & ANTENNA_FIELDS:
-            self.add(Antenna, line, {"node_id": row.get("source"), "peer": row.get("target"), **row})
+    def add_row(self, line: int, row: dict[str, Any]) -> None:
+        names_port = row.keys() >= {"peer", "interface"}
+        is_link = names_port or bool(row.keys() & (CHANNEL_FIELDS - {"interface"} | {"source", "target"}))
+        source, target = row.get("source") or row.get("node_id"), row.get("target") or row.get("peer")
+        row["interface"] = row.get("source_interface") or row.get("interface")
+        if "faces" in row and not row["interface"]:
+            raise Unreadable("faces says nothing without a port: give its interface", line)
+        if not is_link or row.keys() & (ANTENNA_FIELDS - {"interface"}):
+            self.add(Antenna, line, {"node_id": source, "peer": target, **row})
         if is_link:
-            ends = row.get("source") or row.get("node_id"), row.get("target") or row.get("peer")
-            if row.keys() & RADIO_FIELDS:
-                row = {"medium": "radio", **row}
-            for source, target in (ends, ends[::-1]):
-                self.add(Channel, line, row | {"source": source, "target": target})
+            row = {"medium": "radio", **row} if row.keys() & RADIO_FIELDS else row
+            self.add(Channel, line, row | {"source": source, "target": target})
+            back = {"source": target, "target": source, "interface": row.get("target_interface")}
+            self.add(Channel, line, row | back, is_mirrored=True)
+            self.linked.update((str(source), str(target)))
 
-    def add(self, model: type[Antenna | Channel], line: int, row: dict[str, Any]) -> None:
+    def add(
+        self, model: type[Antenna | Channel], line: int, row: dict[str, Any], is_mirrored: bool = False
+    ) -> None:
         def dropped(name: str) -> None:
-            raise Unreadable(
-                f"{name} {row[name][:80]!r} is not a possible value: mend it, or leave it empty", line
-            )
+            fix = "mend it, or leave it empty"
+            raise Unreadable(f"{name} {row[name][:80]!r} is not a possible value: {fix}", line)
 
         try:
             record = parse(model, row, dropped)
         except ValidationError as error:
             raise Unreadable(explain(error, [])[1].rstrip("."), line) from None
-        self.records.append(record)
-        values = record.model_dump(
-            include=CHANNEL_FIELDS if model is Channel else ANTENNA_FIELDS - {"interface", "faces"},
-            exclude_none=True,
+        self.records.setdefault(record.mesh, []).append(
+            record.model_dump(exclude_none=True) | {"kind": record.kind}
         )
-        self._values.setdefault(key_of(record), {}).update(values)
+        fields = CHANNEL_FIELDS if model is Channel else ANTENNA_FIELDS - {"interface", "faces"}
+        values, known = (
+            record.model_dump(include=fields, exclude_none=True),
+            self._values.get(key_of(record), {}),
+        )
+        # A link's row holds for both directions, except where the other one has a row of its own.
+        self._values[key_of(record)] = values | known if is_mirrored else known | values
 
     def overlay(self, topology: Topology, mesh: str) -> Topology:
         """Put the inventory's values in place of a collector's, so that they win whatever the timestamps."""

@@ -4,7 +4,6 @@ import math
 from functools import lru_cache
 from typing import Any
 
-import msgspec
 import pyarrow as pa
 
 from schemas.times import to_ms
@@ -72,7 +71,7 @@ def parsed_ms(value: str | float) -> int | None:
 
 
 def column_of(values: Any) -> pa.ChunkedArray:
-    """JSON values as a column: numbers if all are, else text. A list becomes its JSON, as in a CSV cell."""
+    """JSON values as a column: numbers if all are, else text."""
     types = set(map(type, values)) - {type(None)}
     kind = pa.string() if types <= {str} else pa.int64() if types == {int} else pa.float64()
     if types <= {str} or types <= {int, float}:
@@ -84,9 +83,7 @@ def column_of(values: Any) -> pa.ChunkedArray:
 
 
 def cell_of(value: Any) -> str:
-    if isinstance(value, list):
-        return msgspec.json.encode(value).decode()
     if isinstance(value, float):
         return f"{value:.17e}"  # Unlike a typed 1.234, this cannot be taken for thousands.
-    # An object could hold anything, and is no field's value: the NUL has it refused, unquoted.
-    return "\0" if isinstance(value, dict) else str(value)
+    # A list or object could hold anything, and is no field's value: the NUL has it refused, unquoted.
+    return "\0" if isinstance(value, dict | list) else str(value)

@@ -93,7 +93,6 @@ SPELLINGS |= {
     if sense.field in COUNTERS or name in ("uptime", "time.up")
     for spelling in (re.sub(r"[._]", "", name), re.sub(r"[._]", "", f"node{name}"))
 }
-OWN_SPELLINGS = {field.replace("_", "") for field in FIELDS} | {"neighbours"}
 RANK = {spelling: rank for rank, spelling in enumerate(SPELLINGS)}
 
 # Headings that need a unit, beside them or in their cells.
@@ -151,11 +150,6 @@ def rank(heading: str) -> int:
     """Lower for the heading to prefer, of several with one meaning."""
     sense = meaning(heading)
     return RANK.get(fold(heading), len(RANK) + (sense is None or sense.scale is None))
-
-
-def is_field(key: str) -> bool:
-    """Whether a JSON key is a field's own name, in any case. Other keys are ignored, as on the topics."""
-    return fold(key) in OWN_SPELLINGS
 
 
 @lru_cache(maxsize=4096)

@@ -57,6 +57,8 @@ class Points:
         """The series whose exporter may leave out a counter that is zero."""
         self.descriptions: dict[tuple[str, str, int | str], Labels] = {}
         """Ports' names and types that came as metrics of their own."""
+        self.first_positions: set[int] = set()
+        """Enough positions to show which files gave any value."""
         self._values: dict[Meaning, list[Values]] = defaultdict(list)
         self._rows: dict[tuple[Meaning, ...], list[tuple[Any, ...]]] = defaultdict(list)
 
@@ -109,6 +111,7 @@ class Points:
                 reasons[row] = f"{'bad' if cell.is_valid else 'missing'}_{name}", f"{name} {fault}."
             kept = exact(column, values, usable) if metric.field in COUNTERS else values
             found = Values(series, time_ms, positions, kept)
+            self.first_positions.update(positions[usable][:1].tolist())
             self._values[metric].append(found if usable.all() else found[usable])
         for row, (code, reason) in reasons.items():
             self.intake.refuse(positions[row], code, reason)

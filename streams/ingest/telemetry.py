@@ -115,12 +115,14 @@ class Telemetry:
             positions, records = zip(*self._counters, strict=True)
             self.intake.add_records(records, positions)
             self._counters = []
+        self.intake.flush()
 
     def close(self) -> None:
         """Hand the intake everything that had to wait."""
         space_by_uptime([record for _, record in self._undated_counters])
         self._counters += self._undated_counters
-        self.flush()
+        if self._counters:
+            self.flush()
         self.points.close()
         self.sightings.close()
 

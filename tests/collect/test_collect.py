@@ -13,7 +13,7 @@ from streams.ingest.options import Options
 from streams.ingest.polling import fetch
 from streams.ingest.polling.fetch import Endpoint
 from streams.ingest.polling.poller import Poller
-from streams.ingest.roster import Roster
+from streams.ingest.resolver import Resolver
 from tests.ingest import examples as ex
 from tests.ingest.reading import T0, Reader, records_of
 
@@ -27,7 +27,7 @@ def poll_until(urls, is_enough, options=None, interval_s=0.01):
             records.extend(records_of(batches))
 
     async def run():
-        poller = Poller(Roster(options or Options()), Memory(), 60, warnings.append, concerns)
+        poller = Poller(Resolver(options or Options()), Memory().send, 60, warnings.append, concerns)
         polling = asyncio.create_task(poller.run(list(map(Endpoint, urls)), interval_s))
         async with asyncio.timeout(50):
             while not (is_enough(records) or polling.done()):

@@ -21,6 +21,7 @@ class Result:
     def __init__(self, inputs):
         self.inputs, self.records = inputs, records_of(inputs.batches)
         self.meshes = load(inputs.batches, inputs.window_s or 300)
+        self.windows = {name: mesh.traffic.whole() for name, mesh in self.meshes.items()}
 
     def of(self, kind):
         return [record for record in self.records if record.get("kind", "traffic") == kind]
@@ -28,7 +29,7 @@ class Result:
     def rates(self, field="rx_bps", mesh="default"):
         """Each router's windows, in order."""
         traffic, found = self.meshes[mesh].traffic, {}
-        windows = traffic.whole()
+        windows = self.windows[mesh]
         for owner, rate in zip(windows.owner, getattr(windows, field), strict=True):
             found.setdefault(traffic.index.labels[owner, 0], []).append(round(rate))
         return found

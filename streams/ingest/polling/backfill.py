@@ -12,11 +12,11 @@ from schemas.text import decode_json
 from streams.errors import MeshcastError
 from streams.ingest.collectors.influx import is_partial, read_influx_answer
 from streams.ingest.collectors.prometheus import add_results, why_partial
-from streams.ingest.inputs import Inputs, Reading
+from streams.ingest.inputs import InputReader, Inputs
 from streams.ingest.loose import dig, listed, objects, text
 from streams.ingest.names import COUNTERS, metric_named
 from streams.ingest.polling.fetch import Endpoint, NoReply, fetch
-from streams.ingest.roster import Roster
+from streams.ingest.resolver import Resolver
 from streams.ingest.telemetry import Source, Telemetry
 
 FIRST_STEPS = 60
@@ -182,16 +182,16 @@ def quoted(name: str) -> str:
 
 
 async def read_history(
-    archive: Archive, name: str, roster: Roster, start_s: int, end_s: int, step_s: int
+    archive: Archive, name: str, resolver: Resolver, start_s: int, end_s: int, step_s: int
 ) -> AsyncIterator[tuple[Inputs, float]]:
     """Yield the history piece by piece, oldest first, each with the share that is then done."""
     at_s, steps, most_steps = start_s, FIRST_STEPS, MOST_STEPS
     while at_s <= end_s:
-        last_s, reading = min(at_s + (steps - 1) * step_s, end_s), Reading(roster)
+        last_s, reader = min(at_s + (steps - 1) * step_s, end_s), InputReader(resolver)
         try:
-            with reading.opened(name) as position:
-                reading.telemetry.position, reading.telemetry.source = position, Source(name)
-                await archive.read(at_s, last_s, step_s, reading.telemetry)
+            with reader.opened(name) as position:
+                reader.telemetry.position, reader.telemetry.source = position, Source(name)
+                await archive.read(at_s, last_s, step_s, reader.telemetry)
         except NoReply as error:
             if isinstance(error, TooMuch) and steps > 1:
                 steps = most_steps = max(steps // 4, 1)
@@ -199,7 +199,7 @@ async def read_history(
             advice = f": {ADVICE[error.status]}" if error.status in ADVICE else ""
             rest = f" What came before was sent, so go on with --start {at_s}." if at_s > start_s else ""
             raise MeshcastError(f"Cannot query {name} ({error}){advice}.{rest}") from None
-        inputs = reading.finish()
+        inputs = reader.finish()
         yield inputs, (last_s - start_s + 1) / (end_s - start_s + 1)
         readings = sum(len(batch.readings) for batch in inputs.batches)
         at_s, most_steps = last_s + step_s, min(most_steps + most_steps // 4 + 1, MOST_STEPS)

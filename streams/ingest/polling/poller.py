@@ -3,16 +3,16 @@
 import asyncio
 import re
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+from streams.batch import Batch
 from streams.errors import MeshcastError
-from streams.ingest.inputs import Inputs, Reading
+from streams.ingest.inputs import InputReader, Inputs
 from streams.ingest.polling.fetch import Endpoint, NoReply, fetch, open_session
-from streams.ingest.roster import Roster
+from streams.ingest.resolver import Resolver
 from streams.ingest.telemetry import Source
-from streams.runtime.kafka.sink import Sink
 
 LONGEST_BACKOFF_S = 300
 """Well under the hour across which a gap is still filled."""
@@ -27,21 +27,16 @@ Result = TypeVar("Result")
 class Poller:
     def __init__(
         self,
-        roster: Roster,
-        sink: Sink,
+        resolver: Resolver,
+        send: Callable[[list[Batch]], Awaitable[None]],
         timeout_s: float,
         warn: Callable[[str], None],
         concerns: Callable[[Inputs], Iterable[str]],
     ) -> None:
-        self.roster, self.sink, self.timeout_s, self.warn, self.concerns = (
-            roster,
-            sink,
-            timeout_s,
-            warn,
-            concerns,
-        )
-        # Replies are read off the event loop, and one at a time because they share the roster.
-        self.reader = ThreadPoolExecutor(1)
+        self.resolver, self.timeout_s = resolver, timeout_s
+        self.send, self.warn, self.concerns = send, warn, concerns
+        # Replies are read off the event loop, and one at a time because they share the resolver.
+        self.thread = ThreadPoolExecutor(1)
 
     async def run(self, endpoints: Sequence[Endpoint], interval_s: float | None) -> int:
         """Poll for ever or, with no interval, once. Return how many endpoints gave nothing."""
@@ -57,21 +52,21 @@ class Poller:
 
     async def once(self, endpoints: Sequence[Endpoint]) -> int:
         """Read the replies together, so that each can resolve the others' addresses."""
-        reading = Reading(self.roster)
+        reader = InputReader(self.resolver)
 
         async def succeeds(endpoint: Endpoint) -> bool:
             try:
-                await self.off_loop(reading.add_reply, *await self.ask(endpoint))
+                await self.off_loop(reader.add_reply, *await self.ask(endpoint))
             except MeshcastError as error:
                 self.warn(str(error))
                 return False
             return True
 
         outcomes = await asyncio.gather(*map(succeeds, endpoints))
-        inputs = reading.finish()
+        inputs = reader.finish()
         for message in self.concerns(inputs):
             self.warn(message)
-        await self.sink.send(inputs.batches)
+        await self.send(inputs.batches)
         return outcomes.count(False) if inputs.batches else len(endpoints)
 
     async def follow(self, endpoint: Endpoint, delay_s: float, interval_s: float) -> None:
@@ -87,16 +82,14 @@ class Poller:
                 pause_s = max(interval_s, min(2 * pause_s, LONGEST_BACKOFF_S)) if failed else interval_s
             else:
                 news, batches, pause_s = list(self.concerns(inputs)), inputs.batches, interval_s
-                if not batches:
-                    news.append("Its reply holds no usable record.")
-                elif failed:
+                if batches and failed:
                     news.append("It answers again.")
             # Say a thing when it begins, and not again because a count in it has changed.
             gists = {re.sub(r"[\d,]+", "", message): message for message in news}
             for message in (gists[gist] for gist in gists if gist not in told):
                 self.warn(message if endpoint.name in message else f"{endpoint.name}: {message}")
             failed, told = not batches, set(gists)
-            await self.sink.send(batches)
+            await self.send(batches)
             due = max(due + pause_s, clock())
 
     async def ask(self, endpoint: Endpoint) -> Reply:
@@ -108,21 +101,21 @@ class Poller:
         if written_ms is not None:
             # Dated by each poll, the counters of a file that is no longer written would read as no traffic.
             return data, Source(endpoint.name, written_ms)
-        midway_ms, overrules_clock = round((began + time.time()) * 500), bool(self.roster.options.poll_time)
+        midway_ms, overrules_clock = round((began + time.time()) * 500), bool(self.resolver.options.poll_time)
         return data, Source(endpoint.name, midway_ms, endpoint.node_id, True, overrules_clock)
 
     def translate(self, data: bytes, source: Source) -> Inputs:
-        reading = Reading(self.roster)
-        reading.add_reply(data, source)
-        return reading.finish(with_inventory=False)
+        reader = InputReader(self.resolver)
+        reader.add_reply(data, source)
+        return reader.finish(with_inventory=False)
 
     async def keep_house(self) -> None:
         """Send the inventory anew, since workers forget quiet routers, and drop outdated addresses."""
         while True:
             now_s = time.time()
-            await self.off_loop(self.roster.directory.forget, int(now_s - ADDRESS_LIFETIME_S) * 1000)
-            await self.sink.send(await self.off_loop(self.roster.inventory_batches, [int(now_s * 1000)], 0))
+            await self.off_loop(self.resolver.addresses.forget, int(now_s - ADDRESS_LIFETIME_S) * 1000)
+            await self.send(await self.off_loop(self.resolver.inventory_batches, [int(now_s * 1000)], 0))
             await asyncio.sleep(HOUSEKEEPING_S)
 
     async def off_loop(self, function: Callable[..., Result], *arguments: object) -> Result:
-        return await asyncio.get_running_loop().run_in_executor(self.reader, function, *arguments)
+        return await asyncio.get_running_loop().run_in_executor(self.thread, function, *arguments)

@@ -1,24 +1,21 @@
 """Takes a table piece by piece: as records if its rows say outright whose they are, else as an export."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streams.ingest.loose import column_of
-from streams.ingest.names import COUNTERS, TRAFFIC, fold, is_field, meaning
+from streams.ingest.names import COUNTERS, TRAFFIC, fold, meaning
 from streams.ingest.options import Options, Unreadable
 from streams.ingest.tables.exports import NoTraffic, add_export, is_influx, label_headings, other_labels
 from streams.ingest.tables.numbers import SHORTENED
 from streams.ingest.tables.sheet import Ambiguous, Sheet, is_text
 from streams.ingest.tables.tidy import Found, columns_by_field, tidy
-from streams.ingest.telemetry import Document, Telemetry
+from streams.ingest.telemetry import Telemetry
 
-MAX_KEYS = 200
 KIND_SHOWN_BY = {
     "route": {"neighbors", "routes"},
     "channel": {"target"},
@@ -100,18 +97,10 @@ def are_records(found: Found) -> bool:
 def add_records(sheet: Sheet, telemetry: Telemetry) -> None:
     table, fields = sheet.table, set(sheet.table.column_names)
     if "kind" not in fields and not fields & TRAFFIC:
-        kind = next((kind for kind, signs in KIND_SHOWN_BY.items() if fields & signs), "traffic")
-        table = table.append_column("kind", pa.repeat(kind, len(table)))
+        table = table.append_column("kind", pa.repeat(kind_shown(fields), len(table)))
     telemetry.intake.add_table(table, sheet.positions)
+    telemetry.intake.flush()
 
 
-def tabulate(documents: Sequence[Document]) -> Sheet:
-    """Lay JSON objects out as columns."""
-    positions, records = zip(*documents, strict=True)
-    keys = sorted(filter(is_field, set[Any]().union(*records)))
-    if len(keys) > MAX_KEYS:
-        raise Unreadable(f"its records spell their fields in over {MAX_KEYS} ways: keep to one")
-    if len(records) == 1 and all(isinstance(records[0][key], dict | list) for key in keys):
-        raise Unreadable('it holds whole columns: save an object for each record (pandas: orient="records")')
-    columns = {key: column_of([record.get(key) for record in records]) for key in keys}
-    return Sheet(pa.table(columns), np.array(positions))
+def kind_shown(fields: Iterable[str]) -> str:
+    return next((kind for kind, signs in KIND_SHOWN_BY.items() if signs.intersection(fields)), "traffic")

@@ -1,6 +1,5 @@
 """Turns a table of records, however it is headed and typed, into the records' fields and units."""
 
-import re
 from collections import defaultdict
 from dataclasses import replace
 from functools import reduce
@@ -20,7 +19,6 @@ from streams.ingest.traffic import distinct
 INVENTORY_ONLY = {"aliases", "source_interface", "target_interface"}
 TEXTS = {"kind", "mesh", "node_id", "interface", "peer", "name", "source", "target", "medium", "faces"}
 TEXTS |= INVENTORY_ONLY | {"duplex", "if_type", "neighbors", "routes"}
-LIST_KEY = re.compile(r'(?<=[{,])\s*"([\w -]+)"\s*:')
 DUPLEX = {"full": "true", "half": "false"}
 
 Found = dict[str, list[tuple[str, pa.ChunkedArray]]]
@@ -88,7 +86,6 @@ def assumed_scale(field: str, unit: str | None) -> float | None:
 
 
 def merged(first: pa.ChunkedArray, second: pa.ChunkedArray, heading: str) -> pa.ChunkedArray:
-    """JSON records may differ in how they spell a key."""
     first, second = first.cast(pa.string()), second.cast(pa.string())
     if pc.any(pc.and_(pc.and_(is_filled(first), is_filled(second)), pc.not_equal(first, second))).as_py():
         raise Unreadable(f"two columns are called {heading!r}, and they differ: remove one")
@@ -119,10 +116,4 @@ def trimmed(column: pa.ChunkedArray, field: str) -> pa.ChunkedArray:
         return pa.chunked_array([pa.array(map(if_type_of, clean), pa.int64()).take(codes)])
     if field in ("kind", "duplex"):
         clean = [DUPLEX.get(cell.lower(), cell.lower()) for cell in clean]
-    elif field in ("neighbors", "routes"):
-        clean = [LIST_KEY.sub(lambda key: f'"{list_key(key[1])}":', cell) for cell in clean]
     return column if clean == cells else pa.chunked_array([pa.array(clean, pa.string()).take(codes)])
-
-
-def list_key(key: str) -> str:
-    return {"nodeid": "node_id", "nexthop": "next_hop"}.get(fold(key), key.lower())

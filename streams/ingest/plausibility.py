@@ -11,8 +11,8 @@ FEWEST_FALLS = 5
 FALLING_SHARE = 0.25
 
 
-def doubts(batch: Batch) -> list[str]:
-    return [doubt for doubt in (lookalikes(batch), falling_counters(batch)) if doubt]
+def implausibilities(batch: Batch) -> list[str]:
+    return list(filter(None, (lookalikes(batch), falling_counters(batch))))
 
 
 def lookalikes(batch: Batch) -> str | None:
@@ -29,8 +29,11 @@ def lookalikes(batch: Batch) -> str | None:
 def falling_counters(batch: Batch) -> str | None:
     """Bytes per interval pass for a counter that dips and resets, as do interfaces with no names."""
     some = batch.readings[:SAMPLED_READINGS]
-    some = some[np.lexsort((some.time_ms, some.port))]
-    steps = (np.diff(some.port) == 0) & ~np.isin(some.mode[1:], (Mode.RATE, Mode.COUNTER_32))
+    some = some[np.lexsort((some.time_ms, some.if_index, some.port))]
+    is_next = (np.diff(some.port) == 0) & (np.diff(some.if_index) == 0) & (np.diff(some.time_ms) > 0)
+    # Two readings at one time are two series, which the core reports as such.
+    is_next[1:] &= np.diff(some.time_ms)[:-1] != 0
+    steps = is_next & ~np.isin(some.mode[1:], (Mode.RATE, Mode.COUNTER_32))
     # A 32-bit counter on a fast link falls this often too, but from the top half of its range.
     falls = steps & (np.diff(some.rx) < 0) & (some.rx[:-1] < 2**31)
     if falls.sum() < max(FEWEST_FALLS, FALLING_SHARE * steps.sum()):
@@ -38,5 +41,6 @@ def falling_counters(batch: Batch) -> str | None:
     return (
         f"Byte counters, such as those of {batch.node_ids[some.port[falls.argmax()]]!r}, fall in"
         f" {falls.sum() / steps.sum():.0%} of readings, so their rates will be wrong: if they are bytes per"
-        " interval, give rx_bps and tx_bps instead; if they are several interfaces, name each."
+        " interval, divide by its seconds, multiply by 8 and call them rx_bps and tx_bps;"
+        " if they are several interfaces, name each."
     )

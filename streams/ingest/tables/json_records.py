@@ -1,0 +1,63 @@
+"""A file's JSON records. They go through the topics' decoder, after what was typed in them has been read."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from streams.ingest.decoder import Intake
+from streams.ingest.names import FIELDS, TRAFFIC
+from streams.ingest.options import Options, Unreadable
+from streams.ingest.rows import respelled
+from streams.ingest.tables.dates import read_dates
+from streams.ingest.tables.numbers import read_numbers
+from streams.ingest.tables.records import kind_shown
+from streams.ingest.tables.sheet import Conventions, Sheet
+from streams.ingest.tables.tidy import TEXTS
+from streams.ingest.telemetry import Document
+
+NUMBERS = FIELDS - TEXTS - {"timestamp"}
+
+
+def add_plain_lines(first: int, piece: bytes, intake: Intake) -> bool:
+    """Add JSON Lines at the topics' speed, if every one is a record that needs no repair. Else add none."""
+    lines, trial = piece.removesuffix(b"\n").split(b"\n"), Intake(intake.now_ms)
+    foreign, batches = trial.add_messages(lines, range(first, first + len(lines))), trial.batches()
+    if trial.refusals or trial.repairs or any(line for _, line in foreign):
+        return False
+    for batch in batches:
+        intake.add_batch(batch)
+    return True
+
+
+def add_typed(
+    documents: Sequence[Document], intake: Intake, options: Options, conventions: Conventions
+) -> None:
+    """Text such as `1234,5` or `21.06.2024 10:00` is read as in a table's cells."""
+    positions, records = np.array([at for at, _ in documents]), [respelled(one) for _, one in documents]
+    if len(records) == 1 and all(isinstance(value, dict | list) for value in records[0].values()):
+        raise Unreadable('it holds whole columns: save an object for each record (pandas: orient="records")')
+    typed = {field for record in records for field, value in record.items() if type(value) is str}
+    cells = {
+        field: pa.chunked_array(
+            [[v if type(v := one.get(field)) is str else None for one in records]], pa.string()
+        )
+        for field in typed & (NUMBERS | {"timestamp", "node_id", "interface"})
+    }
+    texts = {field: cells[field] for field in typed & NUMBERS}
+    numbers = read_numbers(texts, dict.fromkeys(texts, 1.0), positions, conventions, options.decimal)
+    for field, column in numbers.items():
+        for record, value in zip(records, column.to_pylist(), strict=True):
+            if type(record.get(field)) is str:
+                record[field] = value
+    if "timestamp" in cells:
+        rows = np.flatnonzero(cells["timestamp"].is_valid())
+        table = pa.table(cells).take(rows)
+        keys = [table[field] for field in typed & {"node_id", "interface"}]
+        times = read_dates(table["timestamp"], Sheet(table, positions[rows], conventions), options, keys)
+        for row, time in zip(rows.tolist(), times.cast(pa.string()).to_pylist(), strict=True):
+            records[row]["timestamp"] = time
+    for record in records:
+        if "kind" not in record and TRAFFIC.isdisjoint(record):
+            record["kind"] = kind_shown(record.keys())
+    intake.add_records(records, positions.tolist())
