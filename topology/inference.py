@@ -1,21 +1,22 @@
 """Finds the routes now in force: those that routers report, and for the rest those that fit the counters."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
-from schemas.columns import Ints, Mask, Singles, run_starts
+from schemas.columns import Floats, Ints, Mask, Singles, run_starts
 from topology.demand import MISSING, Counted
 from topology.links import GATEWAY, NO_ROUTE, Links
-from topology.ports import IDLE_BPS, PortSurvey, Side, is_first
+from topology.ports import IDLE_BPS, PortSurvey, Side, comes_first
 from topology.routing import NO_LINK, Routes, converge, find_links, hop_costs
 from topology.telemetry import mean_known, newest_known
 
 # The doubt about a guessed next hop that no counter can confirm.
 UNCHECKED = 0.5
-CHECKED_WINDOWS = 2
+SETTLED_DOUBT = 0.02
 MAX_MOVES = 24
 # A link's own counters outweigh any difference in quality.
 COUNTER_WEIGHT = 1e3
@@ -63,14 +64,17 @@ def estimate_routes(links: Links, survey: PortSurvey, recent: Counted) -> RouteE
     is_guessed = (wanted == NO_ROUTE) & has_choice & (routes.next_hop >= 0)
     if not is_guessed.any():
         return RouteEstimate(routes, is_guessed, np.zeros(len(wanted), np.float32))
-    carried = recent.carried[:, :CHECKED_WINDOWS]
-    relayed = (recent.carried - recent.own)[:, :CHECKED_WINDOWS]
+    carried, relayed = recent.carried, recent.carried - recent.own
     relayed[wanted == GATEWAY] = mesh_port_bps(survey)[wanted == GATEWAY]
     is_open = is_guessed & ~np.append(tells & (last_bps > IDLE_BPS), False)[routes.uplink]
-    routes = converge(links, fit_hops(links, routes.next_hop, is_open, carried, relayed), costs)
-    miss = np.abs(unexplained(routes.next_hop, carried, relayed))[routes.next_hop].sum(axis=1)
-    doubt = np.nan_to_num(miss / np.maximum(carried.sum(axis=1), IDLE_BPS), nan=UNCHECKED).clip(max=1)
-    return RouteEstimate(routes, is_guessed, doubt * is_open)
+    next_hop = routes.next_hop
+    # The newest levels show a change of route at once. Routers of like size, which those leave in doubt, are
+    # told apart by their ups and downs.
+    for aspect in (newest_levels, np.diff, newest_levels):
+        is_doubtful = is_open & (doubt_of(next_hop, carried, relayed) > SETTLED_DOUBT)
+        next_hop = fit_hops(links, next_hop, is_doubtful, carried, relayed, aspect)
+    routes = converge(links, next_hop, costs)
+    return RouteEstimate(routes, is_guessed, doubt_of(routes.next_hop, carried, relayed) * is_open)
 
 
 def is_busiest_around(links: Links, carried_bps: Singles) -> Mask:
@@ -101,7 +105,7 @@ def mesh_port_bps(survey: PortSurvey) -> Singles:
     that it relays.
     """
     is_mesh = survey.side == Side.MESH
-    columns = survey.rates.total[:, :CHECKED_WINDOWS].T
+    columns = survey.rates.total.T
     bps = np.stack([survey.per_router(np.where(is_mesh, column, 0)) for column in columns], axis=1)
     bps[~survey.has(Side.MESH) | (survey.per_router(survey.is_busy & (survey.side == Side.UNKNOWN)) > 0)] = (
         np.nan
@@ -116,25 +120,46 @@ def unexplained(next_hop: Ints, carried: Singles, relayed: Singles) -> Singles:
     return rest
 
 
-def fit_hops(links: Links, next_hop: Ints, is_open: Mask, carried: Singles, relayed: Singles) -> Ints:
-    """Move routers to other neighbours, for as long as that explains what the relays have counted."""
+def doubt_of(next_hop: Ints, carried: Singles, relayed: Singles) -> Singles:
+    """[router]: what is unexplained at its next hop in the newest window, as a share of what it carries."""
+    miss = np.abs(unexplained(next_hop, carried[:, 0], relayed[:, 0]))[next_hop]
+    share: Singles = np.nan_to_num(miss / carried[:, 0].clip(IDLE_BPS), nan=UNCHECKED).clip(max=1)
+    return share
+
+
+def newest_levels(rates: Singles) -> Singles:
+    return rates[:, :2] * np.array([1, 0.25], np.float32)
+
+
+def fit_hops(
+    links: Links,
+    next_hop: Ints,
+    is_open: Mask,
+    carried: Singles,
+    relayed: Singles,
+    aspect: Callable[[Singles], Singles],
+) -> Ints:
+    """Move routers to other neighbours, for as long as that explains this `aspect` of what relays counted."""
     next_hop, (router, peer) = next_hop.copy(), np.concatenate([links.ends, links.ends[::-1]], axis=1)
-    # A next hop carries at least as much as each router behind it, which also rules out loops.
+    # A next hop carries at least as much as each router behind it.
     may_move = is_open[router] & (carried[peer, 0] > carried[router, 0])
     router, peer = router[may_move], peer[may_move]
-    # The newest window counts most, so that a change is followed at once.
-    weights = 0.25 ** np.arange(carried.shape[1])
+    carried, relayed = aspect(carried), aspect(relayed)
+    moved = carried[router]
+
+    def size(*rates: Singles) -> Floats:
+        squares: Floats = np.nansum(np.square(rates, dtype=np.float64), axis=(0, 2))
+        return squares
+
     for _ in range(MAX_MOVES):
-        rest, old, moved = unexplained(next_hop, carried, relayed), next_hop[router], carried[router]
-        before = np.nansum(np.abs([rest[old], rest[peer]]), axis=0) @ weights
-        gain = before - np.nansum(np.abs([rest[old] + moved, rest[peer] - moved]), axis=0) @ weights
-        moves = np.flatnonzero((peer != old) & (gain > before / 4) & (gain > moved @ weights / 2))
+        rest, old = unexplained(next_hop, carried, relayed), next_hop[router]
+        before = size(rest[old], rest[peer])
+        gain = before - size(rest[old] + moved, rest[peer] - moved)
+        moves = np.flatnonzero((peer != old) & (gain > before / 10) & (gain > size(moved) / 2))
         if not len(moves):
             break
         moves = moves[np.argsort(-gain[moves], kind="stable")]
         # Two moves that share a relay would each claim the same gain, so only the better one is made.
-        moves = moves[
-            is_first(np.stack([old[moves], peer[moves]], axis=1).ravel()).reshape(-1, 2).all(axis=1)
-        ]
+        moves = moves[comes_first(old[moves], peer[moves])]
         next_hop[router[moves]] = peer[moves]
     return next_hop

@@ -98,10 +98,10 @@ class PortSurvey:
         self.name, (self.port, end_port) = codes[: len(self.bps)], np.split(keys, [len(self.bps)])
         self.end_port = end_port.reshape(2, -1)
         self.named = np.array([side_by_name(name) for name in distinct], np.int64)[self.name]
-        chosen = [is_chosen(name, telemetry.mesh_interfaces) for name in distinct]
+        chosen = np.array([is_chosen(name, telemetry.mesh_interfaces) for name in distinct], bool)[self.name]
 
         stated = self._stated_sides()
-        self.side = self._known_sides(stated, np.array(chosen, bool)[self.name])
+        self.side = self._known_sides(stated, chosen)
         told = Meters.join([shares, self._dedicated_ports()])
         mirrored = self._mirrored_ports(told)
         self.side[mirrored.counter] = Side.MESH
@@ -111,7 +111,7 @@ class PortSurvey:
         is_balanced = imbalance <= BALANCE
         is_physical = self.is_busy & (self.side < Side.OWN)
         passes_on = is_balanced & (self.per_router(is_physical) > 1)
-        self._infer_sides(is_physical, passes_on)
+        self._infer_sides(is_physical, passes_on, np.isnan(imbalance), self.per_router(chosen) > 0)
 
         # A relay's rx and tx nearly agree too when its client ports are not counted, and halving that would
         # hide load. A collector treats its routers alike, so whole routers count twice only if most agree.
@@ -188,8 +188,8 @@ class PortSurvey:
         misfit = window_error + (self.named[a] == Side.UPLINK) + (self.named[b] == Side.UPLINK)
         pairs = np.flatnonzero(fits)[np.argsort(misfit[fits], kind="stable")]
         # A link takes its best pair, and a port measures only the link that it mirrors best.
-        pairs = pairs[is_first(link[pairs])]
-        pairs = pairs[is_first(np.stack([a[pairs], b[pairs]], axis=1).ravel()).reshape(-1, 2).all(axis=1)]
+        pairs = pairs[comes_first(link[pairs])]
+        pairs = pairs[comes_first(a[pairs], b[pairs])]
         ends, counter = np.repeat([0, 1], len(pairs)), np.concatenate([a[pairs], b[pairs]])
         return Meters(np.tile(link[pairs], 2), ends, counter, np.full(len(ends), Metering.MIRROR))
 
@@ -212,8 +212,8 @@ class PortSurvey:
         best = meters[np.repeat(starts, np.diff(starts, append=len(meters)))]
         return meters[(meters.end == best.end) & (meters.metering == best.metering)]
 
-    def _infer_sides(self, is_physical: Mask, passes_on: Mask) -> None:
-        """Place the other ports of routers that count every byte twice, where their shares tell."""
+    def _infer_sides(self, is_physical: Mask, passes_on: Mask, is_undirected: Mask, is_told: Mask) -> None:
+        """Place the other ports. `is_told` marks the routers whose mesh ports the operator has all named."""
         router, share = self.counters.router, self.share
 
         def place(ports: Mask, side: Ints | Side) -> None:
@@ -226,7 +226,8 @@ class PortSurvey:
         place((votes > 0) & ~self.has(Side.MESH)[router], Side.MESH)
         # All that users exchange crosses the mesh ports too, so those have half or more if none is missing.
         on_mesh = self.per_router(np.where(self.side == Side.MESH, share, 0))
-        place((passes_on & (on_mesh > 0.5 - BALANCE / 2))[router], Side.CLIENTS)
+        is_complete = (passes_on | is_undirected) & (on_mesh > 0.5 - BALANCE / 2)
+        place((is_told | is_complete)[router], Side.CLIENTS)
 
 
 def side_by_name(interface: str) -> Side:
@@ -237,8 +238,9 @@ def is_chosen(interface: str, patterns: str | None) -> bool:
     return any(fnmatchcase(interface.lower(), each.strip()) for each in (patterns or "").lower().split(","))
 
 
-def is_first(values: Ints) -> Mask:
-    """Where each distinct value comes for the first time."""
-    first = np.zeros(len(values), bool)
+def comes_first(*columns: Ints) -> Mask:
+    """The rows none of whose values is in an earlier row."""
+    values = np.stack(columns, axis=1)
+    first = np.zeros(values.size, bool)
     first[np.unique(values, return_index=True)[1]] = True
-    return first
+    return np.asarray(first.reshape(values.shape).all(axis=1))

@@ -12,23 +12,21 @@ from numpy.typing import NDArray
 from models.context import DAY, HOUR, Context, Horizon
 from schemas.columns import Ints, Mask, Singles, run_starts
 from streams.rounds.mesh import Mesh
-from streams.series.history import history_windows
+from streams.series.history import KNOWN_SHARE, history_windows
 from streams.series.windows import WindowStatus
 from topology.flows import Flows
 from topology.limits import Limits
 from topology.telemetry import NO_PEER, NO_SERIES, Counters, Telemetry
 
-History = tuple[Singles, Mask]
+Past = tuple[Singles, Mask]
 """Values [lag, series, feature] with NaN in gaps, and which of them [lag, series] were observed."""
-SeriesReader = Callable[[Ints, Ints], History]
+SeriesReader = Callable[[Ints, Ints], Past]
 """From lags and rows to their history."""
 
 # A router is warming while it has fewer usable windows than this, among three times as many.
 WARM_WINDOWS = 24
 # So few routers' windows stay in the cache while they are read.
 CHUNK_ROUTERS = 1_024
-# An hour's peak is known once this share of its windows is.
-KNOWN_SHARE = 0.75
 
 
 class MeshView:
@@ -107,7 +105,7 @@ class MeshView:
             weights=np.ones(len(rows), np.float32),
         )
 
-    def router_history(self, lags: Ints, routers: Ints) -> History:
+    def router_history(self, lags: Ints, routers: Ints) -> Past:
         """Totals, rx and tx, in the horizon's steps. A relay's are rebuilt for the routes in force."""
         if self.horizon != DAY:
             return self._router_windows(lags, routers)
@@ -121,7 +119,7 @@ class MeshView:
             )
         return values, observed
 
-    def link_history(self, lags: Ints, links: Ints) -> History:
+    def link_history(self, lags: Ints, links: Ints) -> Past:
         """Totals, forward and reverse, in the horizon's steps, rebuilt for the routes in force."""
         if self.horizon != DAY:
             return self.flows.link_history(lags, links)
@@ -129,13 +127,13 @@ class MeshView:
         guides = np.where(sender >= 0, self.flows.telemetry.totals[sender], NO_SERIES)
         return self._peaks(self.flows.link_history, lags, links, guides)
 
-    def radio_history(self, lags: Ints, radios: Ints) -> History:
+    def radio_history(self, lags: Ints, radios: Ints) -> Past:
         """The share of each shared radio's time that its links took."""
         if self.horizon != DAY:
             return self._radio_windows(lags, radios)
         return self._peaks(self._radio_windows, lags, radios, np.full(len(radios), NO_SERIES))
 
-    def _router_windows(self, lags: Ints, routers: Ints) -> History:
+    def _router_windows(self, lags: Ints, routers: Ints) -> Past:
         values, observed = self.history.read(self.origin, lags, self.series[routers])
         rows = np.flatnonzero(self.flows.relays_otherwise(int(lags.max()))[self.in_graph[routers]])
         if len(rows):
@@ -145,7 +143,7 @@ class MeshView:
             ).clip(0)
         return values, observed
 
-    def _radio_windows(self, lags: Ints, radios: Ints) -> History:
+    def _radio_windows(self, lags: Ints, radios: Ints) -> Past:
         airtime = self.limits.airtime[radios]
         links = np.unique(airtime.indices[self.flows.is_busy[airtime.indices]])
         loads, observed = self.flows.link_history(lags, links)
@@ -153,7 +151,7 @@ class MeshView:
         values[..., 0] = (airtime[:, links] @ loads[..., 0].T).T
         return values, (airtime[:, links] @ (~observed).T.astype(np.float32) == 0).T
 
-    def _peaks(self, read: SeriesReader, hours: Ints, rows: Ints, guides: Ints) -> History:
+    def _peaks(self, read: SeriesReader, hours: Ints, rows: Ints, guides: Ints) -> Past:
         """Each hour's busiest window. The peak of a sum is not the sum of the peaks, so this needs windows.
 
         Beyond their reach, a series follows the stored peaks of its guide, a router, in their usual ratio.
