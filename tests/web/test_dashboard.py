@@ -2,6 +2,7 @@
 
 import json
 from contextlib import closing
+from dataclasses import replace
 from urllib.parse import urlencode
 
 import pytest
@@ -13,7 +14,7 @@ from tests.links.field import M, route
 from tests.rounds.rig import channel
 from tests.series.driver import T0, WINDOW_S, rate
 from tests.support.pipeline import PATIENCE_S
-from tests.web.site import HOSTILE, installed, wait_until_known
+from tests.web.site import HOSTILE, fetch, installed, wait_until_known
 from tests.web.town import PLACES, WINDOWS, antenna, star
 
 LARGE = 10_000
@@ -188,6 +189,14 @@ def test_page_says_which_router_is_silent_or_refused_since_when_and_why(visit, w
     expect(page.locator("#alerts a")).to_contain_text(["Also silent behind it: Farm."])
     page.locator("#alerts a").click()
     expect(page.locator("#facts")).to_contain_text("Last heard1 Jan, 02:55")
+
+
+def test_wrong_clock_is_named_on_the_page_and_only_warned_of_in_the_health_check(visit, workers):
+    latest = workers.start().status.latest
+    latest["default"] = replace(latest["default"], wrong_clocks={"farm": -1800})
+    expect(visit(workers).locator("#problems")).to_have_text("Farmwrong clockIts clock is 30 min behind.")
+    status, health = fetch(workers, "/healthz")
+    assert (status, len(health["warnings"])) == (200, 1)
 
 
 def test_all_of_sixteen_alerts_are_listed_in_red_with_their_times(visit, workers):

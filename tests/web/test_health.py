@@ -16,7 +16,7 @@ from tests.rounds.rig import M, Rig
 from tests.series.driver import WINDOW_S
 
 
-class Worker(Rig):
+class ClockedWorker(Rig):
     has_duty = True
 
     def __init__(self, monkeypatch):
@@ -43,7 +43,7 @@ class Worker(Rig):
 
 @pytest.fixture
 def worker(monkeypatch):
-    return Worker(monkeypatch)
+    return ClockedWorker(monkeypatch)
 
 
 def test_health_fails_when_rounds_stop_and_passes_when_they_resume(worker):

@@ -60,7 +60,7 @@ def star(rates, capacity_mbps=10):
     return [*links, route("hub", rates), *(route(name, ["hub"], "hub") for name in rates)]
 
 
-class Worker(Rig):
+class TownWorker(Rig):
     """Owns one mesh, and stands in for its own Outbox."""
 
     def __init__(self, workers, mesh, graph, rates, **settings):
@@ -113,7 +113,7 @@ class Workers(list):
         return self.call(asyncio.to_thread(function, *arguments, **options))
 
     def start(self, mesh="default", graph=None, rates=RATES, **settings):
-        worker = self.elsewhere(Worker, self, mesh, town() if graph is None else graph, rates, **settings)
+        worker = self.elsewhere(TownWorker, self, mesh, town() if graph is None else graph, rates, **settings)
         self.append(worker)
         self.call(self.serve(worker))
         return worker

@@ -62,7 +62,7 @@ async function load(signal, notices) {
   const names = [...new Set([...status.meshes.map(({ mesh }) => mesh), ...status.meshes_with_refusals])];
   // The first mesh is written into the address, so that the page stays on it when others come and go.
   if (chosen().mesh == null && names.length) {
-    history.replaceState(null, "", addressWith({ mesh: names.includes("default") ? "default" : names[0] }));
+    history.replaceState(null, "", addressWith({ mesh: status.meshes.some(({ mesh }) => mesh === "default") ? "default" : names[0] }));
     forgetOthers(chosen());
   }
   const wanted = chosen(), newest = status.meshes.find(({ mesh }) => mesh === wanted.mesh);

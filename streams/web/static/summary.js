@@ -45,12 +45,14 @@ export function showNotices(sentences) {
 
 export function showTiles(graph) {
   if (!graph) return fill("tiles", []);
-  const { links, statuses, raised, accuracy } = graph, silent = (statuses.offline ?? 0) + (statuses.stale ?? 0);
+  const { links, statuses, raised, accuracy } = graph;
+  const unheard = graph.silent.length ? `${count(graph.silent.length)} silent`
+    : statuses.offline ? `${count(statuses.offline)} with no recent data` : "all reporting";
   const nearlyFull = links.load.filter((load, link) => load >= 0.75 && !links.capacity_is_guess[link]).length;
   fill("tiles", [
     fact("Alerts", bold(count(raised.length), raised.length ? "bad" : ""), small(raised.length ? "need a look" : "all is calm")),
     fact("Links", bold(count(links.load.length)), small(`${count(nearlyFull)} expected to pass 75% full`)),
-    fact("Routers", bold(count(graph.routers)), small(silent ? `${count(silent)} not reporting` : "all reporting")),
+    fact("Routers", bold(count(graph.routers)), small(unheard)),
     fact("Forecast accuracy", ...comparison(accuracy)),
   ]);
 }
