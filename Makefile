@@ -40,7 +40,7 @@ lint: install
 	$(BIN)/lint-imports
 
 faults: install
-	$(BIN)/pytest -m slow
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m slow --numprocesses 4 --dist worksteal
 
 bench: install
 	$(BIN)/python -m benchmarks

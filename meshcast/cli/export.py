@@ -18,8 +18,8 @@ def run(args: argparse.Namespace) -> None:
     import asyncio
 
     from schemas.times import to_ms
-    from streams.ingest.dataset import write_dataset
-    from streams.runtime.kafka.export import export
+    from streams.ingest.dataset import FILES
+    from streams.runtime.export import Export
     from streams.settings import Settings
 
     try:
@@ -27,13 +27,14 @@ def run(args: argparse.Namespace) -> None:
     except ValueError as error:
         raise MeshcastError(f"--since {error}, not {args.since!r}.") from None
     # An earlier export may hold windows that Kafka has dropped since.
-    if not args.replace and any(
-        (args.out / name).exists() for name in ("traffic.parquet", "nodes.csv", "links.csv")
-    ):
+    if not args.replace and any((args.out / name).exists() for name in FILES):
         raise MeshcastError(f"{args.out} already holds a data set: choose another folder, or pass --replace.")
+    settings, export = Settings.from_environment(), Export(args.mesh, since_ms)
     with progress("Reading the windows") as advance:
-        found = asyncio.run(export(Settings.from_environment(), args.mesh, since_ms, advance))
-    if found.skipped:
-        warn(f"Left out {found.skipped:,} records that no worker wrote, or that have another window length.")
-    write_dataset(args.out, found.traffic, found.nodes, found.links)
-    print(f"Wrote {found.measured:,} measured windows and {len(found.links):,} links to {args.out}")
+        asyncio.run(export.read(settings, advance))
+    export.write(args.out)
+    if not export.has_archive:
+        warn(f"This login sees no {settings.topic('archive')}, so ports and routes are left out.")
+    if export.skipped:
+        warn(f"Left out {export.skipped:,} records that no worker wrote, or that have another window length.")
+    print(f"Wrote {export.routers.measured:,} measured windows and {export.links:,} links to {args.out}")

@@ -1,7 +1,15 @@
-"""A DATASET: a folder with traffic.parquet, and optionally nodes.csv and links.csv."""
+"""Writes a DATASET, which is a folder of these files. Only the first is needed.
+
+traffic.parquet    each router's windows
+nodes.csv          antenna records, and
+links.csv          channel records, which hold at every origin
+ports.parquet      the windows of ports and neighbours, from version 2 on
+topology.parquet   antenna, channel and route records with their times, from version 2 on
+"""
 
 import csv
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +17,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-VERSION = b"1"
+Row = dict[str, Any]
+
+VERSIONS = (b"1", b"2")
+VERSION_KEY = b"meshcast.dataset"
+FILES = ("traffic.parquet", "nodes.csv", "links.csv", "ports.parquet", "topology.parquet")
+SUMMARY = "summary"
+"""A column of the CSV files. It marks the rows that only sum up topology.parquet, and are not read."""
 FORMULA_STARTS = tuple("=+-@\t'")
 
 
@@ -33,23 +47,49 @@ def traffic_table(start_s: int, window_s: int, node_ids: Sequence[str], **rates:
 
 def write_dataset(
     folder: Path,
-    traffic: pa.Table,
+    traffic: pa.Table | Iterable[pa.Table],
     nodes: Sequence[Mapping[str, Any]] = (),
     links: Sequence[Mapping[str, Any]] = (),
+    ports: Iterable[pa.Table] = (),
+    topology: Iterable[pa.Table] = (),
 ) -> None:
-    """Write `traffic` (timestamp, node_id, rates, optionally mesh) and rows of antenna and channel fields."""
+    """`traffic` has timestamp, node_id, rates and maybe mesh. Nothing is replaced until all is written."""
+    folder.mkdir(parents=True, exist_ok=True)
+    unfinished = {name: folder / f"{name}.part" for name in FILES}
+    written = {
+        "ports.parquet": write_tables(unfinished["ports.parquet"], ports, VERSIONS[1]),
+        "topology.parquet": write_tables(unfinished["topology.parquet"], topology, VERSIONS[1]),
+    }
+    version = VERSIONS[any(written.values())]
+    written["nodes.csv"] = write_rows(unfinished["nodes.csv"], nodes)
+    written["links.csv"] = write_rows(unfinished["links.csv"], links)
+    tables = [traffic] if isinstance(traffic, pa.Table) else traffic
+    written["traffic.parquet"] = write_tables(unfinished["traffic.parquet"], tables, version)
+    for name, has_rows in written.items():
+        if has_rows:
+            unfinished[name].replace(folder / name)
+        else:
+            (folder / name).unlink(missing_ok=True)
+
+
+def write_tables(path: Path, tables: Iterable[pa.Table], version: bytes) -> bool:
     import pyarrow.parquet as pq
 
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, rows in (("nodes.csv", nodes), ("links.csv", links)):
-        (folder / name).unlink(missing_ok=True)
-        if rows:
-            with (folder / name).open("w", newline="", encoding="utf-8") as file:
-                writer = csv.DictWriter(file, list(dict.fromkeys(field for row in rows for field in row)))
-                writer.writeheader()
-                writer.writerows({field: as_cell(value) for field, value in row.items()} for row in rows)
-    unfinished = folder / "traffic.parquet.part"
-    pq.write_table(
-        traffic.replace_schema_metadata({"meshcast.dataset": VERSION}), unfinished, compression="zstd"
-    )
-    unfinished.replace(folder / "traffic.parquet")
+    rest = iter(tables)
+    if (first := next(rest, None)) is None:
+        return False
+    with pq.ParquetWriter(
+        path, first.schema.with_metadata({VERSION_KEY: version}), compression="zstd"
+    ) as file:
+        for table in chain([first], rest):
+            file.write_table(table)
+    return True
+
+
+def write_rows(path: Path, rows: Sequence[Mapping[str, Any]]) -> bool:
+    if rows:
+        with path.open("w", newline="", encoding="utf-8") as file:
+            writer = csv.DictWriter(file, list(dict.fromkeys(field for row in rows for field in row)))
+            writer.writeheader()
+            writer.writerows({field: as_cell(value) for field, value in row.items()} for row in rows)
+    return bool(rows)

@@ -1,4 +1,4 @@
-"""Reads a DATASET's three files."""
+"""Reads a DATASET's files, which `streams.ingest.dataset` lists."""
 
 from pathlib import Path
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from schemas.times import EARLIEST_MS, iso
-from streams.ingest.dataset import VERSION
+from streams.ingest.dataset import SUMMARY, VERSION_KEY, VERSIONS
 from streams.ingest.decoder import Intake
 from streams.ingest.inventory import read_rows
 from streams.ingest.options import Options, Unreadable
@@ -19,7 +19,7 @@ SIDE_FILES = {"nodes.csv": ("antenna", ("node_id",)), "links.csv": ("channel", (
 
 
 def read_traffic(path: Path, intake: Intake, base: int, options: Options) -> tuple[int, int | None]:
-    """Add traffic.parquet, and return its first time in ms and its step in seconds."""
+    """Add traffic.parquet or ports.parquet, and return its first time in ms and its step in seconds."""
     if not path.is_file():
         raise Unreadable("there is no such file, and a folder is read as a data set: name the files instead")
     stamps = [add_piece(sheet, intake, options) for sheet in read_parquet(path, base)]
@@ -28,7 +28,7 @@ def read_traffic(path: Path, intake: Intake, base: int, options: Options) -> tup
 
 def add_piece(sheet: Sheet, intake: Intake, options: Options) -> Any:
     """Return the times that it holds."""
-    if (sheet.table.schema.metadata or {}).get(b"meshcast.dataset", VERSION) != VERSION:
+    if (sheet.table.schema.metadata or {}).get(VERSION_KEY, VERSIONS[0]) not in VERSIONS:
         raise Unreadable("a newer Meshcast wrote it: upgrade this one")
     sheet = tidy(sheet, options)
     table, positions, fields = sheet.table, sheet.positions, set(sheet.table.column_names)
@@ -44,6 +44,11 @@ def add_piece(sheet: Sheet, intake: Intake, options: Options) -> Any:
         table, positions = table.filter(~gaps), positions[~gaps]
     intake.add_table(table, positions)
     return stamps
+
+
+def read_topology(path: Path, intake: Intake, base: int) -> None:
+    for sheet in read_parquet(path, base):
+        intake.add_table(sheet.table, sheet.positions)
 
 
 def grid_of(time_ms: Any) -> tuple[int, int | None]:
@@ -71,6 +76,7 @@ def read_side_file(path: Path, intake: Intake, base: int, options: Options, time
     for key in keys:
         if rows and not any(key in row for _, row in rows):
             raise Unreadable(f"it has no {key} column: add one")
+    rows = [(line, row) for line, row in rows if str(row.get(SUMMARY)).lower() != "true"]
     # A direction with a row of its own keeps it.
     listed = {(row.get("mesh"), row.get("source"), row.get("target"), row.get("medium")) for _, row in rows}
     for line, row in rows:

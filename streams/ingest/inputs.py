@@ -127,6 +127,14 @@ class InputReader:
             if step_s and (offset_s := first_ms / 1000 % step_s):
                 message = f"windows are aligned to the epoch, so each starts {offset_s:g} s before its row"
                 self.telemetry.warnings[message] = [str(path)]
+        if (path := folder / "ports.parquet").exists():
+            with self.opened(str(path), "row") as base:
+                self.files[-1].format = "data set"
+                dataset_reader.read_traffic(path, self.intake, base, self.options)
+        if (path := folder / "topology.parquet").exists():
+            with self.opened(str(path), "row") as base:
+                self.files[-1].format = "data set"
+                dataset_reader.read_topology(path, self.intake, base)
         for path in filter(Path.exists, (folder / name for name in dataset_reader.SIDE_FILES)):
             with self.opened(str(path)) as base:
                 self.files[-1].format = "csv"

@@ -9,6 +9,7 @@ from streams.batch import Batch, Refusal
 from streams.errors import MeshcastError
 from streams.rounds.mesh import Step
 from streams.rounds.window_lines import window_lines
+from streams.runtime import archive
 from streams.runtime.dead_letters import flush_what_fits, refuse_batch, send_dead_letters
 from streams.runtime.delivery import Delivery, Fetch
 from streams.runtime.internals import AcknowledgedTable
@@ -20,6 +21,7 @@ from streams.runtime.status import WorkerStatus
 from streams.runtime.store import keep_only
 from streams.runtime.wire import Source, unpack
 from streams.settings import Settings
+from topology.records import Topology
 
 SAVE_EVERY_S = 10.0
 PROBE_EVERY_S = 10.0
@@ -153,6 +155,7 @@ class Owner:
                 owned.unsaved, owned.stepped_at_ms = True, 0
                 if len(batch.readings):
                     owned.backlogs[source.partition] = now + BACKLOG_REPORT_MS if behind else 0
+                owned.unarchived += [batch.topology] if len(batch.topology) else []
                 return owned.mesh.add(batch, now, source.partition)
         return refuse_batch(batch, "mesh_failed", "The worker failed on this mesh: see its log.")
 
@@ -166,12 +169,14 @@ class Owner:
                 for partition, refusal in step.refusals:
                     source = Source(self.settings.topic("traffic"), partition)
                     send_dead_letters(self.outbox, self.status, source, [refusal])
-                if step.windows or step.origin_s is not None or step.forgotten:
+                if step.windows or step.ports or step.origin_s is not None or step.forgotten:
                     owned.unsaved = True
                     self.queue_windows(owned, step, revision)
                     steps.append((owned, step))
                 owned.unsaved |= mesh.is_empty
                 self.queue_graph(owned, at_once=bool(step.forgotten))
+                if step.origin_s is not None or backlog:
+                    self.queue_records(owned)
                 self.status.repairs += mesh.take_repairs()
                 owned.paused_until_ms = 0
         return steps
@@ -187,6 +192,18 @@ class Owner:
                     "windows", owned.mesh.name.encode(), lines[start : end - 1], split=halve_lines
                 )
                 start = end
+        if step.ports:
+            self.queue_archive(owned, archive.pack_windows(owned.mesh, step.ports, revision))
+
+    def queue_records(self, owned: OwnedMesh) -> None:
+        """Records that are gathered for some seconds take a fraction of the space."""
+        records, owned.unarchived = Topology.join(owned.unarchived), []
+        with self.status.isolate(owned.mesh.name, "archive its topology"):
+            self.queue_archive(owned, archive.pack_topology(owned.mesh.name, records))
+
+    def queue_archive(self, owned: OwnedMesh, values: Iterable[bytes]) -> None:
+        for value in values:
+            self.outbox.add("archive", owned.mesh.name.encode(), value, split=archive.halve)
 
     def queue_graph(self, owned: OwnedMesh, at_once: bool = True) -> None:
         with self.status.isolate(owned.mesh.name, "publish its topology"):
@@ -194,15 +211,19 @@ class Owner:
             for key, value in owned.feed.messages(now_ms(), max_bytes, at_once):
                 self.outbox.add("topology", key, value)
 
+    def queue_unpublished(self, partition: Partition) -> None:
+        for owned in partition.meshes.values():
+            if owned.unsaved:
+                self.queue_graph(owned)
+                self.queue_records(owned)
+
     async def save(self, partition: Partition, fetch: Fetch, delivery: Delivery) -> None:
         began = time.monotonic()
         if partition.unsaved:
             if not await delivery.still_member():
                 return
             # What is saved counts as published.
-            for owned in partition.meshes.values():
-                if owned.unsaved:
-                    await asyncio.to_thread(self.queue_graph, owned)
+            await asyncio.to_thread(self.queue_unpublished, partition)
             await flush_what_fits(self.outbox, self.status)
             await partition.save()
             await self.replace_lost_state()

@@ -17,6 +17,7 @@ from streams.runtime.status import WorkerStatus
 from streams.runtime.store import Store
 from streams.settings import Settings
 from topology.netjson import TopologyFeed
+from topology.records import Topology
 
 # Revisions are reserved in the table before use, so that none repeats after a crash.
 REVISIONS_PER_LEASE = 1_000
@@ -36,6 +37,7 @@ class OwnedMesh:
     """A mesh whose step has failed rests for a while."""
     backlogs: dict[int, int] = field(default_factory=dict)
     """For each input partition that had more waiting, until when to believe it."""
+    unarchived: list[Topology] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.feed = TopologyFeed(self.mesh.name, self.mesh.links)

@@ -5,12 +5,18 @@ import os
 import sys
 import threading
 
+from tests.faults.rig import rigged_environment
+
 FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(["faust.cli.faust", "models.forecaster", "streams.runtime.application"])
 
 
 class ForkedWorker:
-    def __init__(self, folder, environment):
+    def __init__(self, pipeline, name):
+        folder, environment = (
+            pipeline.folder / name,
+            pipeline.environment(grace_s=2) | rigged_environment(pipeline),
+        )
         folder.mkdir()
         self.log = folder / "worker.log"
         self.log.touch()

@@ -110,5 +110,4 @@ owner.SAVE_EVERY_S = owner.PROBE_EVERY_S = 1
 owner.MAX_MESHES = MAX_MESHES
 owner.now_ms = lambda: real_now_ms() + 1000 * int(order("clock") or 0)
 forecaster.load_forecaster = FailingModel
-# The least that a broker allows by default. A dead worker's successor waits for this long.
-app.conf.broker_session_timeout = 6
+app.conf.broker_session_timeout = float(os.environ["RIGGED_SESSION_S"])

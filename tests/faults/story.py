@@ -1,6 +1,7 @@
 """Dirty telemetry in which every good record matters, and what a pipeline must make of it."""
 
 import json
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -47,6 +48,20 @@ def rate_records(rng, start_s):
         yield {"timestamp": time_s, "rx_bps": int(rng.integers(10**6)), "tx_bps": int(rng.integers(10**6))}
 
 
+def route_records(rng, mesh, start_s):
+    """Every router's next hop, and later another for the last router."""
+    ids, pairs = mesh.node_ids, mesh.links.pairs.T.tolist()
+    for at, hop in enumerate(mesh.next_hop.tolist()):
+        neighbors = [ids[a + b - at] for a, b in pairs if at in (a, b)]
+        routes = [{"destination": "default", "next_hop": ids[hop]}] if hop >= 0 else []
+        record = {"kind": "route", "node_id": ids[at], "neighbors": neighbors, "routes": routes}
+        yield record | {"timestamp": start_s}
+    other = next(each for each in ids if each not in (ids[-1], ids[hop]))
+    routes = [{"destination": "default", "next_hop": other}]
+    time_s = int(rng.integers(start_s + 3600, ORIGIN_S - 600))
+    yield record | {"timestamp": time_s, "neighbors": [*neighbors, other], "routes": routes}
+
+
 def mesh_records(rng, routers, start_s):
     mesh = build_mesh(routers, seed=int(rng.integers(1000)))
     inventory = list(inventory_records(mesh, start_s))
@@ -54,25 +69,33 @@ def mesh_records(rng, routers, start_s):
     for channel in (record for record in inventory if record["kind"] == "channel"):
         time_s = int(rng.integers(start_s + 1, ORIGIN_S - 3600))
         yield channel | {"timestamp": time_s, "signal_dbm": int(rng.integers(-85, -60))}
+    yield from route_records(rng, mesh, start_s)
     for at, node_id in enumerate(mesh.node_ids):
         ports = {"wlan0": counter_records(rng, start_s, 32), "eth0": counter_records(rng, start_s, 64)}
         for interface, records in ({"eth0": rate_records(rng, start_s)} if at % 3 == 2 else ports).items():
             yield from ({"kind": "traffic", "node_id": node_id, "interface": interface, **r} for r in records)
 
 
+def last_round(records):
+    """Of each mesh, the records at the last origin that have the highest revision."""
+    records = [each for each in records if each["origin"] == iso(ORIGIN_S)]
+    highest = dict(sorted((each["mesh"], each["revision"]) for each in records))
+    return [each for each in records if each["revision"] == highest[each["mesh"]]]
+
+
 @dataclass
 class Outcome:
     windows: dict
     medians: dict
+    links: dict
     capacities: dict
 
     @classmethod
-    def of(cls, windows, predictions, graphs):
+    def of(cls, windows, predictions, links, graphs):
         final = {}
         for window in sorted(windows, key=lambda window: window["revision"]):
             if to_ms(window["start"]) < ORIGIN_S * 1000:
                 final[window["mesh"], window["node_id"], window["start"]] = window | {"revision": None}
-        last_round = (each for each in predictions if each["origin"] == iso(ORIGIN_S))
         return cls(
             final,
             {
@@ -81,7 +104,11 @@ class Outcome:
                     each["status"],
                     each.get("total", {}).get("p50"),
                 )
-                for each in sorted(last_round, key=lambda each: each["revision"])
+                for each in last_round(predictions)
+            },
+            {
+                (each["mesh"], each["source"], each["target"]): each | {"revision": None}
+                for each in last_round(links)
             },
             {
                 (graph["mesh"], *sorted((link["source"], link["target"]))): link["properties"]["capacity_bps"]
@@ -94,10 +121,12 @@ class Outcome:
     def published(cls, pipeline):
         graphs = {message.key(): message.value() for message in pipeline.messages("topology")}
         announced = {(marker["mesh"], marker["revision"]) for marker in pipeline.read("rounds")}
-        predictions = [
-            each for each in pipeline.read("predictions") if (each["mesh"], each["revision"]) in announced
-        ]
-        return cls.of(pipeline.read("windows"), predictions, map(json.loads, filter(None, graphs.values())))
+        predictions, links = (
+            [each for each in pipeline.read(topic) if (each["mesh"], each["revision"]) in announced]
+            for topic in ("predictions", "links")
+        )
+        graphs = map(json.loads, filter(None, graphs.values()))
+        return cls.of(pipeline.read("windows"), predictions, links, graphs)
 
     def differences(self, other):
         """(key, ours, theirs) for whatever is not exactly the same."""
@@ -129,7 +158,10 @@ class Story:
     def expected(self):
         """By the commands that need no broker."""
         windows, graphs = offline("windows", self.file), offline("graph", self.file)
-        outcome = Outcome.of(windows, offline("forecast", self.file, "--origin", ORIGIN_S), graphs)
+        routers, links = (
+            offline("forecast", self.file, "--origin", ORIGIN_S, *more) for more in ([], ["--links"])
+        )
+        outcome = Outcome.of(windows, routers, links, graphs)
         assert all(vars(outcome).values())
         return outcome
 
@@ -167,8 +199,10 @@ def check_revisions(pipeline):
     for window in pipeline.read("windows"):
         key = window["mesh"], window["node_id"], window["start"], window["revision"]
         assert seen.setdefault(key, window) == window
-    routers = {}
-    for each in pipeline.read("predictions"):
-        routers.setdefault((each["mesh"], each["revision"]), set()).add(each["node_id"])
-    for marker in pipeline.read("rounds"):
-        assert len(routers[marker["mesh"], marker["revision"]]) == marker["routers"]
+    for topic, count in (("predictions", "routers"), ("links", "links")):
+        keys = defaultdict(set)
+        for message in pipeline.messages(topic):
+            each = json.loads(message.value())
+            keys[each["mesh"], each["revision"]].add(message.key())
+        for marker in pipeline.read("rounds"):
+            assert len(keys[marker["mesh"], marker["revision"]]) == marker[count]

@@ -16,7 +16,7 @@ from tests.faults.rig import assignments, order, start_rigged
 from tests.faults.story import ORIGIN_S, Story
 from tests.support.pipeline import Pipeline
 
-WRITES = ["batches", "dead-letters", "topology", "windows", "predictions", "rounds"]
+WRITES = ["batches", "dead-letters", "topology", "windows", "archive", "predictions", "links", "rounds"]
 WRITES += [f"{table}-changelog{part}" for table in ("graph", "state") for part in ("", " manifest")]
 
 
@@ -46,9 +46,10 @@ def test_crash_between_two_steps_of_the_work_loses_nothing(pipeline, story, poin
     pipeline.create_topics()
     for point, (start, end) in zip(points, shares(len(points)), strict=True):
         story.tell(pipeline, start, end)
-        worker = start_rigged(pipeline)
+        worker = ForkedWorker(pipeline, point)
         order(worker, "die-after", point)
-        assert worker.process.wait(150) == 137, worker.output()
+        worker.process.join(150)
+        assert worker.process.exitcode == 137, worker.output()
     start_rigged(pipeline)
     story.check(pipeline)
 
@@ -146,11 +147,11 @@ def test_fifty_random_kills_change_no_result(pipeline, tmp_path):
     story, rng = Story(tmp_path, hours=100, seed=1), random.Random(1)
     pipeline.create_topics()
     for number, (start, end) in enumerate(shares(50)):
-        worker = ForkedWorker(tmp_path / f"killed-{number}", pipeline.environment(grace_s=2))
+        worker = ForkedWorker(pipeline, f"killed-{number}")
         pipeline.wait_for(lambda worker=worker: assignments(worker), "the worker to join")
-        killer = threading.Timer(rng.uniform(0, 6), worker.kill)
+        killer = threading.Timer(rng.uniform(0, 3), worker.kill)
         killer.start()
-        for first, last in shares(20):
+        for first, last in shares(10):
             story.tell(pipeline, start + first * (end - start), start + last * (end - start))
             # Pauses of all lengths, so that kills fall in bursts, in lulls and in saves.
             time.sleep(rng.choice([0, 0, 0, 0.05, 0.05, 0.1, 0.2, 0.3, 0.5, 1.7]))

@@ -80,7 +80,7 @@ def test_each_role_works_with_its_documented_rights_and_never_logs_its_login(sec
     worker = pipeline.start_worker(log_level="debug", **login)
     publisher = grant(secure, pipeline, "publisher", ["WRITE"], TOPICS.values())
     consumer = grant(secure, pipeline, "consumer", ["READ"], ["rounds", "predictions.latest", "links"])
-    exporter = grant(secure, pipeline, "exporter", ["READ"], ["windows", "topology"])
+    exporter = grant(secure, pipeline, "exporter", ["READ"], ["windows", "topology", "archive"])
     pipeline.wait_for(lambda: pipeline.topic("traffic") in pipeline.topics())
     runs = [
         pipeline.run("publish", records, **publisher),

@@ -22,7 +22,7 @@ def test_workers_starting_together_create_every_topic(pipeline):
     deleting = ["traffic", "antennas", "channels", "routes", "windows", "predictions", "alerts"]
     compacted = ["predictions.latest", "rounds", "topology", "state-changelog", "graph-changelog"]
     assert policies == dict.fromkeys(
-        [*deleting, "dead-letters", "batches", "dashboard"], "delete"
+        [*deleting, "dead-letters", "batches", "archive", "dashboard"], "delete"
     ) | dict.fromkeys(compacted, "compact") | dict.fromkeys(["links", "day-ahead"], "compact,delete")
 
 

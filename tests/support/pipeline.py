@@ -138,10 +138,11 @@ class Pipeline:
         """Another producer. `batch_size=1` sets batch.size."""
         return Producer(self._options | {name.replace("_", "."): value for name, value in options.items()})
 
-    def start_worker(self, app="streams.app", log_level="info", **settings):
+    def start_worker(self, app="streams.app", log_level="info", more_environment=(), **settings):
         """Return at once. Each worker starts on an empty disk."""
         folder = self.folder / f"{self.prefix}-worker-{len(self.workers)}"
-        self.workers.append(Worker(folder, self.environment(data_dir=folder, **settings), app, log_level))
+        variables = self.environment(data_dir=folder, **settings) | dict(more_environment)
+        self.workers.append(Worker(folder, variables, app, log_level))
         return self.workers[-1]
 
     def run(self, *arguments, stdin=None, **settings):

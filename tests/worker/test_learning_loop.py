@@ -10,8 +10,6 @@ import pytest
 from models import store
 from models.forecaster import load_forecaster
 from schemas.times import iso
-from streams.errors import MeshcastError
-from streams.runtime.kafka.export import Windows
 from tests.rounds.rig import M, Rig, Scaled, channel
 from tests.series.driver import T0, WINDOW_S, rate
 
@@ -77,35 +75,3 @@ def test_model_that_loads_but_cannot_forecast_is_refused_without_costing_the_rou
     assert (found["model"], found["total"]["p50"][0]) == ("old", 10 * M)
     assert (rig.status.model_refusals, rig.status.model_swaps) == (1, 0)
     assert "kept old" in rig.status.model_problem
-
-
-def exported(*values, mesh=None, since_s=0):
-    windows = Windows(mesh, since_s * 1000)
-    for value in values:
-        windows.add(value)
-    return windows.table().to_pandas(), windows.skipped
-
-
-def window(number, total_bps, revision=1, **more):
-    fields = {"schema": 1, "mesh": "default", "node_id": "a", "start": iso(T0 + WINDOW_S * number)}
-    fields |= {"window_s": WINDOW_S, "total_bps": total_bps, "status": "observed", "revision": revision}
-    return json.dumps(fields | more).encode()
-
-
-def test_export_keeps_the_highest_revision_and_only_what_was_measured():
-    corrected = window(0, 2.0, revision=5), window(0, 1.0, revision=4)
-    table, _ = exported(*corrected, window(1, 3.0), window(1, 4.0, 2, status="partial"), window(2, 0.0))
-    np.testing.assert_equal(table["traffic"].to_numpy(), [2, np.nan, 0])
-
-
-def test_export_passes_over_foreign_messages():
-    table, skipped = exported(window(0, 1.0), b"\xff", b"{}", window(1, 2.0))
-    assert (table["traffic"].tolist(), skipped) == ([1, 2], 2)
-
-
-def test_export_chooses_by_mesh_and_time():
-    values = window(0, 1.0), window(0, 2.0, mesh="north"), window(1, 3.0, mesh="north")
-    assert exported(*values)[0]["mesh"].tolist() == ["default", "north", "north"]
-    assert exported(*values, mesh="north", since_s=T0 + 1)[0]["traffic"].tolist() == [3]
-    with pytest.raises(MeshcastError, match="No window"):
-        exported(*values, mesh="south")

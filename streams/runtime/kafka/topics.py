@@ -59,6 +59,7 @@ LATEST_FORECASTS = {
 }
 OUTPUTS = {
     "windows": kept(days=90),
+    "archive": kept(days=30),
     "predictions": kept(days=2),
     # The last announced round stays whole while the next one is being written over it.
     "predictions.latest": compacted(whole_for_ms=15 * MINUTE_MS),
