@@ -47,7 +47,7 @@ class Piece(msgspec.Struct):
     """During an upgrade, workers of different formats do not hear each other."""
 
 
-class Relay:
+class WorkerRelay:
     def __init__(self, responder: Responder, outbox: Outbox) -> None:
         self.responder, self.outbox, self.settings = responder, outbox, outbox.settings
         self.reports: dict[str, tuple[float, dict[str, Any]]] = {}

@@ -19,7 +19,7 @@ from streams.web import assets
 from streams.web.listener import is_own_name
 from streams.web.metrics import WorkerMetrics
 from streams.web.questions import Answer, Question, Responder, ViewName, failure
-from streams.web.relay import Relay
+from streams.web.relay import WorkerRelay
 from streams.web.views import View, refusals
 from streams.web.what_if import Changes
 
@@ -35,7 +35,7 @@ def respond(answer: Answer) -> web.Response:
 
 
 class Site:
-    def __init__(self, relay: Relay, listener: socket.socket, web_host: str) -> None:
+    def __init__(self, relay: WorkerRelay, listener: socket.socket, web_host: str) -> None:
         self.relay, self.responder, self.listener, self.web_host = relay, relay.responder, listener, web_host
         self.files, self.headers = assets.files(), assets.headers()
 
@@ -140,7 +140,7 @@ async def serve(
     """A worker without a port still answers the other workers."""
     async with AsyncExitStack() as stack:
         outbox = await stack.enter_async_context(Outbox(owner.settings, "lz4", patience_s=5))
-        relay = Relay(Responder(owner, has_duty), outbox)
+        relay = WorkerRelay(Responder(owner, has_duty), outbox)
         tasks = [asyncio.create_task(relay.speak()), asyncio.create_task(relay.listen())]
         stack.push_async_callback(asyncio.wait, tasks)
         for task in tasks:

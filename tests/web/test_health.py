@@ -10,7 +10,7 @@ from aiohttp.test_utils import TestClient, TestServer
 from streams.runtime.owner import Owner
 from streams.web.listener import bind
 from streams.web.questions import STUCK_AFTER_S, Responder
-from streams.web.relay import Relay
+from streams.web.relay import WorkerRelay
 from streams.web.server import BROKER_PATIENCE_S, Site
 from tests.rounds.rig import M, Rig
 from tests.series.driver import WINDOW_S
@@ -24,7 +24,7 @@ class ClockedWorker(Rig):
         self.now_s = time.time()
         monkeypatch.setattr(time, "time", lambda: self.now_s)
         owner = Owner(self.topics.settings, (), self.topics, self.rounds, self.status)
-        self.relay = Relay(Responder(owner, lambda: self.has_duty), self.topics)
+        self.relay = WorkerRelay(Responder(owner, lambda: self.has_duty), self.topics)
 
     def wait(self, seconds, cycling=True):
         self.now_s += seconds

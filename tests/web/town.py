@@ -21,7 +21,7 @@ from aiohttp import web
 from streams.batch import Refusal
 from streams.web.listener import bind
 from streams.web.questions import Responder
-from streams.web.relay import Piece, Relay
+from streams.web.relay import Piece, WorkerRelay
 from streams.web.server import Site
 from tests.links.field import M, Newest, channel, route
 from tests.rounds.rig import Rig
@@ -41,7 +41,10 @@ def antenna(node_id, **fields):
 
 def town():
     return [
-        *(antenna(name, name=name.title(), latitude=1 + y, longitude=1 + x) for name, (y, x) in PLACES.items()),
+        *(
+            antenna(name, name=name.title(), latitude=1 + y, longitude=1 + x)
+            for name, (y, x) in PLACES.items()
+        ),
         *channel("gw", "hill", 50 * M, medium="cable"),
         *channel("hill", "mill", 20 * M),
         *channel("farm", "hill", 100 * M),
@@ -77,7 +80,7 @@ class TownWorker(Rig):
             add=self.tell,
             flush=self.topics.flush,
         )
-        self.relay = Relay(Responder(owner, lambda: True), outbox)
+        self.relay = WorkerRelay(Responder(owner, lambda: True), outbox)
         for _ in range(WINDOWS - 1):
             self.measure(**rates)
         self.next_round()
@@ -89,7 +92,7 @@ class TownWorker(Rig):
 
     def next_round(self, without=(), **rates):
         self.round(**{name: bps for name, bps in (self.rates | rates).items() if name not in without})
-        asyncio.run(self.rounds.publish_day(self.owned, self.status.latest[self.owned.mesh.name].revision))
+        asyncio.run(self.rounds.publish_day(self.owned))
 
     def refuse(self, mesh, node_id, reason, at_s):
         self.status.refusals["bad_value"] += 1
@@ -130,7 +133,8 @@ class Workers(list):
     async def stop(self):
         for task in self.tasks:
             task.cancel()
-        await self.runner.cleanup()
+        if self:
+            await self.runner.cleanup()
 
     def close(self):
         with closing(self.loop), closing(self.listener):
