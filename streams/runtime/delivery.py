@@ -1,8 +1,11 @@
-"""What the consumer hands to an agent: everything that one poll brought, as a single event."""
+"""What the consumer hands to an agent: everything that one poll brought, as a single event; and how often."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+
+FETCHES_PER_S, FETCHES_AT_ONCE = 10, 200
+STEADY_MESSAGES = 100
 
 
 @dataclass
@@ -41,3 +44,28 @@ class Delivery:
             self.done.set_exception(error)
         else:
             self.done.set_result(None)
+
+
+@dataclass
+class Pace:
+    """Lets a steady stream gather for `rest_s` between reads: a fetch costs as much as some hundred records.
+
+    A small mesh, a single poll of many routers and a backlog are all read at once, as they need few fetches.
+    """
+
+    rest_s: float
+    allowance: float = FETCHES_AT_ONCE
+    read_at_s: float = 0.0
+    rests_until_s: float = 0.0
+
+    def count(self, fetches: list[Fetch], now_s: float) -> None:
+        """Take note of one poll of the partitions that share this pace."""
+        if not (sizes := [len(fetch.values) for fetch in fetches if fetch.values]):
+            return
+        has_just_rested = self.read_at_s < self.rests_until_s > now_s - self.rest_s
+        earned = (now_s - self.read_at_s) * FETCHES_PER_S
+        self.allowance, self.read_at_s = min(self.allowance + earned, FETCHES_AT_ONCE) - len(sizes), now_s
+        is_steady = self.allowance < 0 or (has_just_rested and sum(sizes) >= STEADY_MESSAGES)
+        self.allowance = max(self.allowance, 0)
+        if is_steady and not any(fetch.lag for fetch in fetches):
+            self.rests_until_s = now_s + self.rest_s

@@ -39,7 +39,7 @@ from isal import igzip
 
 from schemas.limits import MAX_BATCH_BYTES
 from streams.errors import MeshcastError
-from streams.runtime.delivery import Delivery, Fetch
+from streams.runtime.delivery import Delivery, Fetch, Pace
 from streams.runtime.kafka.connection import read_denied
 from streams.runtime.kafka.outbox import Outbox
 
@@ -109,6 +109,10 @@ def decompress(codec: Any, data: bytes) -> bytes:
 class FetchThread(driver.AIOKafkaConsumerThread):
     app: "FetchApp"
 
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.paces = {(".traffic",): Pace(rest_s=1), (".antennas", ".channels", ".routes"): Pace(rest_s=3)}
+
     def _create_worker_consumer(self, transport: driver.Transport) -> Any:
         """Faust's own has no settings for SCRAM, for the isolation level or for the wait of a fetch."""
         conf = self.app.conf
@@ -159,7 +163,15 @@ class FetchThread(driver.AIOKafkaConsumerThread):
             # What lies past the last stable offset belongs to an open transaction, and cannot be read yet.
             if state is not None and state.has_valid_position and state.lso is not None:
                 fetch.lag = max(state.lso - state.position, 0)
+        self.keep_pace(fetches)
         return list(fetches.values())
+
+    def keep_pace(self, fetches: dict[TopicPartition, Fetch]) -> None:
+        consumer, now_s = self._ensure_consumer(), monotonic()
+        for topics, pace in self.paces.items():
+            own = [tp for tp in fetches.keys() & consumer.assignment() if tp.topic.endswith(topics)]
+            pace.count([fetches[tp] for tp in own], now_s)
+            (consumer.pause if now_s < pace.rests_until_s else consumer.resume)(*own)
 
     async def commit_offsets(self, offsets: dict[TP, int]) -> bool:
         try:

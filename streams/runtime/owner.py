@@ -3,6 +3,8 @@
 import asyncio
 import time
 from collections.abc import Iterable, Sequence
+from itertools import groupby
+from operator import itemgetter
 
 from schemas.limits import MAX_MESHES
 from streams.batch import Batch, Refusal
@@ -166,9 +168,9 @@ class Owner:
             mesh, owned.stepped_at_ms, owned.paused_until_ms = owned.mesh, now, now + REST_AFTER_FAILURE_MS
             with self.status.isolate(mesh.name, "work out its windows"):
                 step = mesh.step(now, backlog or now < max(owned.backlogs.values(), default=0))
-                for partition, refusal in step.refusals:
-                    source = Source(self.settings.topic("traffic"), partition)
-                    send_dead_letters(self.outbox, self.status, source, [refusal])
+                for number, refused in groupby(step.refusals, itemgetter(0)):
+                    source = Source(self.settings.topic("traffic"), number)
+                    send_dead_letters(self.outbox, self.status, source, map(itemgetter(1), refused))
                 if step.windows or step.ports or step.origin_s is not None or step.forgotten:
                     owned.unsaved = True
                     self.queue_windows(owned, step, revision)
