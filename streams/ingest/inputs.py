@@ -1,5 +1,6 @@
 """Reads the INPUTs of one command, or one endpoint's reply, into validated batches."""
 
+import gc
 import io
 import sys
 import time
@@ -55,6 +56,19 @@ class Inputs:
         return self.files[position >> LINE_BITS].locate(position)
 
 
+@contextmanager
+def no_cycle_collection() -> Iterator[None]:
+    """Decoded JSON has no cycles, yet Python would spend a third of the time searching it for some."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@no_cycle_collection()
 def read_inputs(paths: Sequence[str | Path | pa.Table], options: Options | None = None) -> Inputs:
     """Read files, data sets, tables and `-`. All of them together resolve the addresses in each."""
     reader = InputReader(Resolver(options or Options()))

@@ -115,7 +115,7 @@ POINTS = [
     "net,host=roof,interface=all ip_forwarding=1i",
     'system,host=roof uptime={up}i,uptime_format="1 day, 2:00"',
     "cpu,host=roof usage_idle=99.5",
-    r"my\ ports,agent_host=10.0.0.2,host=nms,sysName=mast,ifName=to\ roof ifHCInOctets={n}i,ifHCOutOctets={n}i",
+    r"my\ ports,source=10.0.0.2,host=nms,sysName=mast,ifName=to\ roof ifHCInOctets={n}i,ifHCOutOctets={n}i",
     r"my\ ports,agent_host=10.0.0.3,host=nms,sysName=HeartOfGold,index=2 ifInOctets={n}i,ifOutOctets={n}i",
     "node,nodeid=02ff,hostname=barn traffic.rx.bytes={n}i,traffic.tx.bytes={n}i,time.up={up}i",
 ]
