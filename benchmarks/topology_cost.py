@@ -1,8 +1,8 @@
 """What a route or channel record costs the whole worker, counted in traffic records.
 
-10,000 routers in a grid each report a route, 4 channels and 3 interfaces a minute. Every quality and signal
-is drawn anew each time, so every link changes with every report. Each sort of record is sent by itself,
-first as a backlog and then at its real pace, and the worker's CPU time is counted until it has saved them.
+10,000 routers each report a route, 4 channels and 3 interfaces a minute. Every quality and signal is drawn
+anew each time, so every link changes with every report. The worker's CPU time is counted until it has saved
+the records. A traffic record is one of the headline workload.
 """
 
 import time
@@ -17,10 +17,10 @@ from benchmarks.backlog import Backlog
 from benchmarks.polls import Message
 from benchmarks.report import Row, note, require
 from benchmarks.rig import SEED, START_S, Rig, Trial, cpu_s
+from benchmarks.throughput import RECORDS, Workload, worker_rate
 
 ROUTERS = 10_000
 STEPS = (-7, -1, 1, 7)
-BACKLOG_MINUTES = 10
 Second = dict[str, list[Message]]
 """The messages of one second, by topic."""
 
@@ -83,22 +83,19 @@ def cost_s(trial: Trial, process: psutil.Process, seconds: list[Second], paced: 
 
 
 def measure(rig: Rig) -> Iterator[Row]:
-    routers, done = max(rig.sized(ROUTERS), 60), 6
+    routers, traffic_s = max(rig.sized(ROUTERS), 60), 1 / worker_rate(rig, Workload(rig.sized(RECORDS)))
     with rig.trial() as trial:
         process = psutil.Process(trial.start_worker().process.pid)
         for is_traffic in (False, True):
-            cost_s(trial, process, reports(routers, range(done), is_traffic), paced=False)
+            cost_s(trial, process, reports(routers, range(6), is_traffic), paced=False)
         trial.marker_ms(START_S + 300)
-        for label, minutes in (("from a backlog", BACKLOG_MINUTES), ("at their real pace", 1)):
-            span, done = range(done, done + minutes), done + minutes
-            links_s, traffic_s = (
-                cost_s(trial, process, reports(routers, span, is_traffic), paced=minutes == 1)
-                for is_traffic in (False, True)
-            )
-            ratio = links_s / traffic_s
-            measured = f"{ratio:.1f} ({links_s * 1e6:.1f} and {traffic_s * 1e6:.1f} µs)"
-            measure = f"A route or channel record, in traffic records: {routers:,} routers, {label}"
-            yield Row(measure, measured, "2", "4", ratio <= 2, ratio <= 4)
+        backlog_s = cost_s(trial, process, reports(routers, range(6, 16), False), paced=False)
+        paced_s = cost_s(trial, process, reports(routers, range(16, 17), False), paced=True)
         graphs = {graph["router_id"]: graph["links"] for graph in trial.read("topology")}
         require(sum(map(len, graphs.values())) == routers * len(STEPS) // 2, "The topology lacks links.")
         require(not trial.read("dead-letters"), "Records were refused.")
+    ratio = backlog_s / traffic_s
+    measure = f"A route or channel record, in traffic records: {routers:,} routers, both from a backlog"
+    measured = f"{ratio:.1f} ({backlog_s * 1e6:.1f} and {traffic_s * 1e6:.1f} µs)"
+    yield Row(measure, measured, "2", "4", ratio <= 2, ratio <= 4)
+    yield Row("... sent at its real pace, with the worker's idle time", f"{paced_s * 1e6:.0f} µs a record")

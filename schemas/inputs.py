@@ -30,6 +30,13 @@ ID_PATTERN = r"^[^\x00-\x1f\x7f-\x9f]*[^\x00-\x20\x7f-\x9f][^\x00-\x1f\x7f-\x9f]
 MESH_PATTERN = ID_PATTERN.replace("[^", "[^/")
 
 
+def as_label(value: object) -> object:
+    """A data frame with a gap in a column of numbered routers writes 7 as 7.0."""
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return clean_label(value) if isinstance(value, str) else value
+
+
 def not_a_flag(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("should be a number")
@@ -42,7 +49,7 @@ def keep_whole(value: object, as_float: Callable[[object], float]) -> float:
     return int(str(value)) if str(value).strip().isdecimal() else rounded
 
 
-Cleaned = BeforeValidator(lambda text: clean_label(text) if isinstance(text, str) else text)
+Cleaned = BeforeValidator(as_label)
 AnyCase = BeforeValidator(lambda word: word.strip().lower() if isinstance(word, str) else word)
 Id = Annotated[str, StringConstraints(max_length=MAX_ID_LENGTH, pattern=ID_PATTERN), Cleaned]
 Timestamp = Annotated[int, BeforeValidator(to_ms), WithJsonSchema({"type": ["string", "number"]})]

@@ -91,7 +91,9 @@ ENTRY_KEYS = {"neighbors": {"node_id"}, "routes": set(Hop.model_fields)}
 
 
 def field_for(key: str) -> str | None:
-    """`Node ID` and `nodeId` are `node_id`."""
+    """`Node ID` and `nodeId` are `node_id`. But `rx_Bps` counts bytes, and is not `rx_bps`."""
+    if key.endswith(("_Bps", " Bps")) and key[0].islower():
+        return None
     return SPELLINGS.get(key.strip().lower().replace("_", "").replace(" ", "").replace("-", ""))
 
 

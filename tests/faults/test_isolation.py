@@ -111,19 +111,27 @@ def test_batch_that_unpacks_past_the_limit_is_a_dead_letter(cramped):
     )
 
 
-def test_record_that_fits_no_topic_is_named_and_rounds_go_on(cramped):
+def test_hub_and_long_list_are_laid_out_to_fit_small_topics_and_rounds_go_on(cramped):
     names = [os.urandom(100).hex() for _ in range(400)]
     route = {"kind": "route", "mesh": "star", "timestamp": ORIGIN_S}
     cramped.send_records([route | {"node_id": "listing-all", "neighbors": names}])
-    # Each of these is small, but the hub's record on `topology` has all its links.
+    # Each of these is small, but the hub would be the source of all their links on `topology`.
     cramped.send_records(route | {"node_id": name, "neighbors": ["!hub"]} for name in names)
-    cramped.wait_for(lambda: f"too large for {cramped.topic('topology')}" in cramped.workers[0].problems())
     cramped.send("traffic", [rates("star"), rates("unrelated")])
     for mesh in ("star", "unrelated"):
         cramped.wait_for_round(iso(ORIGIN_S), mesh)
-    assert [each["code"] for each in cramped.read("dead-letters") if each.get("mesh") == "star"] == [
-        "too_large"
-    ]
+
+    def published():
+        graphs = {
+            each["router_id"]: each for each in cramped.read("topology") if each and each["mesh"] == "star"
+        }
+        return {
+            frozenset((link["source"], link["target"])) for each in graphs.values() for link in each["links"]
+        }
+
+    expected = {frozenset((hub, name)) for hub in ("!hub", "listing-all") for name in names}
+    cramped.wait_for(lambda: published() == expected)
+    assert not [each for each in cramped.read("dead-letters") if each.get("mesh") == "star"]
 
 
 def test_mesh_that_raises_at_any_stage_is_named_and_stops_no_other(cramped):
