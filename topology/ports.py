@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from schemas.columns import Columns, Ints, Mask, Names, Singles, ranges, run_starts
-from topology.links import Links
+from topology.links import NO_ROUTE, Links
 from topology.routing import NO_LINK, find_links
 from topology.telemetry import NO_PEER, RECENT_LAGS, Rates, Telemetry, mean_known, median_known
 
@@ -86,6 +86,7 @@ class PortSurvey:
         self.bps = mean_known(self.rates.total)
         total_bps = mean_known(totals.total)
         self.share = self.bps / total_bps[self.counters.router].clip(1)
+        self.has_one_link = np.bincount(links.ends.ravel(), minlength=len(links.routers)) == 1
         self.is_port = ~np.isnan(self.bps) & (self.counters.peer == NO_PEER)
         self.is_busy = self.is_port & self.counters.counted & (self.bps > 0)
 
@@ -160,12 +161,21 @@ class PortSurvey:
 
     def _dedicated_ports(self) -> Meters:
         """The ports that carry one link alone."""
-        links, ports = self.links, np.flatnonzero(self.is_port)
-        _, which, uses = np.unique(self.end_port, return_inverse=True, return_counts=True)
+        links, ports, router = self.links, np.flatnonzero(self.is_port), self.counters.router
+        # With no routes to go by, a router's only mesh port is taken for the port of its only link.
+        is_mesh = (
+            self.is_port & self.counters.counted & ((self.named == Side.MESH) | (self.side == Side.MESH))
+        )
+        only_port = np.full(len(links.routers), -1)
+        only_port[router[is_mesh]] = self.port[is_mesh]
+        is_plain = self.has_one_link & (self.per_router(is_mesh) == 1) & (links.next_hop == NO_ROUTE)
+        is_implied = is_plain[links.ends] & (self.interface == "")
+        end_port = np.where(is_implied, only_port[links.ends], self.end_port)
+        _, which, uses = np.unique(end_port, return_inverse=True, return_counts=True)
         # A radio may also be carrying those of its router's radio links that name no port.
         may_share = np.isin(links.ends, links.ends[(self.interface == "") & links.is_radio]) & links.is_radio
-        end, link = np.nonzero((uses[which].reshape(2, -1) == 1) & ~may_share)
-        _, at, counter = np.intersect1d(self.end_port[end, link], self.port[ports], True, return_indices=True)
+        end, link = np.nonzero((uses[which].reshape(2, -1) == 1) & (is_implied | ~may_share))
+        _, at, counter = np.intersect1d(end_port[end, link], self.port[ports], True, return_indices=True)
         return Meters(link[at], end[at], ports[counter], np.full(len(at), Metering.PORT))
 
     def _mirrored_ports(self, told: Meters) -> Meters:
@@ -173,8 +183,7 @@ class PortSurvey:
         is_free = (self.side == Side.MESH) | ((self.side == Side.UNKNOWN) & (self.named != Side.CLIENTS))
         is_free &= self.is_busy & (self.bps > IDLE_BPS)
         # The shared radios of two relays in a row look alike, but each of them carries two links.
-        has_one_link = np.bincount(self.links.ends.ravel(), minlength=len(self.links.routers)) == 1
-        is_free &= (self.share <= OVER_HALF) | has_one_link[self.counters.router]
+        is_free &= (self.share <= OVER_HALF) | self.has_one_link[self.counters.router]
         is_free[told.counter] = False
         link, a, b = self._port_pairs(np.flatnonzero(is_free), told.link)
         total, net = self.rates.total, self.rates.net
