@@ -2,19 +2,22 @@
 
 import os
 import warnings
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any, Literal, Protocol, Self, TypedDict
 
-from streams.batch import Refusal
+import numpy as np
+
+from streams.batch import Batch, Readings, Refusal
 from streams.errors import MeshcastError, MeshcastWarning
-from streams.ingest.inputs import Inputs, read_inputs
+from streams.ingest.inputs import LINE_BITS, Inputs, read_inputs
 from streams.ingest.options import FORMATS, Options
 from streams.ingest.sightings import UNKNOWN_NEIGHBOR
 from streams.rounds.mesh import Mesh
-from streams.rounds.replay import load, replay, windows_of
+from streams.rounds.replay import known_at
 from streams.series.windows import Windows
 from streams.settings import Settings
 
@@ -83,30 +86,44 @@ class Recording:
         window_s = window_s or inputs.window_s or settings.window_s
         return cls(inputs, settings.model_copy(update={"window_s": window_s}))
 
+    def load(
+        self, store: bool, origin_s: int | None = None, report: Callable[[str], None] = warn
+    ) -> Iterator[tuple[Mesh, Windows]]:
+        """Each mesh's windows, a group of routers at a time; with `store`, they stay in its history.
+
+        With `origin_s`, only what a forecast from then would know is loaded. The readings are used up, since
+        they take several times the memory of a history.
+        """
+        settings = self.settings
+        for batch in self.inputs.batches:
+            if origin_s is not None:
+                vars(batch).update(vars(known_at(batch, origin_s * 1000, settings.window_s * 1000)))
+            mesh = Mesh(
+                batch.mesh, settings.window_s, settings.interfaces, mesh_interfaces=settings.mesh_interfaces
+            )
+            yield from ((mesh, windows) for windows in mesh.load(batch, store))
+            refusals = [refusal for _, refusal in mesh.traffic.take_refusals()]
+            for line in chain(
+                refusal_lines(self.inputs, refusals), conflicting_files(self.inputs, batch, refusals)
+            ):
+                report(line)
+            batch.readings = Readings.empty()
+
     def windows(self) -> Iterator[tuple[Mesh, Windows]]:
-        """Each mesh's windows, by router and time."""
         count = 0
-        for mesh, windows in windows_of(
-            self.inputs.batches, self.settings.window_s, self.settings.interfaces, warn_of
-        ):
+        for mesh, windows in self.load(store=False):
             count += len(windows)
             yield mesh, windows
         if not count:
             warn(NO_WINDOWS)
 
     def meshes(self, origin_s: int | None = None) -> dict[str, Mesh]:
-        """Each mesh with its whole history, or as a forecast from `origin_s` would know it."""
-        settings = self.settings
-        meshes = replay(self.inputs.batches, settings.window_s, settings.interfaces, origin_s, warn_of)
-        for mesh in meshes.values():
-            mesh.mesh_interfaces = settings.mesh_interfaces
-        return meshes
+        return {mesh.name: mesh for mesh, _ in self.load(True, origin_s)}
 
 
 def read_graphs(sources: Sequence[Input], **options: Any) -> Iterator[Mesh]:
     """Each mesh with the links that a worker would hold at the end. Of traffic, only who sent it is read."""
-    recording = Recording.read(sources, traffic=False, **options)
-    for mesh in load(recording.inputs.batches, recording.settings.window_s, refused=warn_of).values():
+    for mesh in Recording.read(sources, traffic=False, **options).meshes().values():
         mesh.tidy(mesh.front(), now_ms=0)
         yield mesh
 
@@ -118,11 +135,6 @@ def as_readable(source: Input, options: Options) -> Any:
     from meshcast.frames import long_table
 
     return long_table(source, "total" if options.unit else "bps")
-
-
-def warn_of(refusals: list[Refusal]) -> None:
-    for reason, count in Counter(refusal.reason for refusal in refusals).items():
-        warn(f"Refused {plural(count, 'record')}. {reason}")
 
 
 def require_usable(inputs: Inputs) -> None:
@@ -156,6 +168,16 @@ def refusal_lines(inputs: Inputs, refusals: Sequence[Refusal]) -> Iterator[str]:
         yield f"Refused {plural(len(group), 'record')}{whose}, first at {place}: {group[0].reason}"
     if len(causes) > MAX_CAUSES:
         yield f"Refused {plural(len(refusals), 'record')} in all, for {len(causes)} causes."
+
+
+def conflicting_files(inputs: Inputs, batch: Batch, refusals: Sequence[Refusal]) -> Iterator[str]:
+    """Readings that disagree under one name often come from two files, which a single refusal cannot show."""
+    routers = list(dict.fromkeys(refusal.node_id for refusal in refusals if refusal.code == "conflict"))
+    for node_id in routers[:MAX_NAMES]:
+        is_its = np.array([each == node_id for each in batch.node_ids])[batch.readings.port]
+        files = [inputs.files[at].name for at in np.unique(batch.readings.position[is_its] >> LINE_BITS)]
+        if len(files) > 1:
+            yield f"The readings of {node_id!r} come from several inputs: {some(files)}."
 
 
 def plural(count: int, noun: str) -> str:

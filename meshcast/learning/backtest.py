@@ -38,7 +38,7 @@ class Backtester:
         """Yield each origin's rows for routers and for links, and add its errors to the scores."""
         panel, mesh, alerts = self.panel, self.dataset.mesh, Alerts()
         last, seen = np.full(len(self.node_ids), np.nan, np.float32), 0
-        for origin_s in links_as_of(mesh, self.dataset.batch, self.origins_s):
+        for origin_s in links_as_of(mesh, self.dataset.topology, self.origins_s):
             row = (origin_s - panel.start_s) // panel.window_s
             last, seen = newest(np.concatenate([last[None], self._measured(np.arange(seen, row))])), row
             actual = self._measured(row + np.arange(self.horizon.steps))

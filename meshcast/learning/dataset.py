@@ -1,7 +1,7 @@
 """A data set, run through the same core as the worker's input."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -10,9 +10,9 @@ from meshcast.inputs import Input, Recording
 from models.metrics import Floats
 from models.panel import Panel
 from schemas.times import iso
-from streams.batch import Batch, Readings
 from streams.errors import MeshcastError
 from streams.rounds.mesh import Mesh
+from topology.records import Topology
 
 # Thirteen bytes each.
 MAX_PANEL_WINDOWS = 1_000_000_000
@@ -21,8 +21,8 @@ MAX_PANEL_WINDOWS = 1_000_000_000
 @dataclass(frozen=True)
 class Dataset:
     mesh: Mesh
-    batch: Batch
-    """The mesh's records without their traffic, from which a backtest makes the links of each origin."""
+    topology: Topology
+    """The records from which a backtest makes the links of each origin."""
     first_s: int
     end_s: int
 
@@ -39,7 +39,7 @@ class Dataset:
         if mesh is None or mesh not in spans:
             raise MeshcastError(f"Choose one of the data set's meshes with --mesh: {sorted(spans)[:10]}.")
         (batch,) = (each for each in recording.inputs.batches if each.mesh == mesh)
-        return cls(meshes[mesh], replace(batch, readings=Readings.empty()), *spans[mesh])
+        return cls(meshes[mesh], batch.topology, *spans[mesh])
 
     def panel(self, until_s: int | None = None) -> Panel:
         """Every window that ends by `until_s`, with interpolated ones as gaps."""
