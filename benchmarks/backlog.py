@@ -1,21 +1,16 @@
 """Messages packed once, so that the same bytes can be put on a topic in a second or two."""
 
 import asyncio
-import json
-from collections import defaultdict
 from collections.abc import Iterable
 
 from aiokafka import AIOKafkaProducer
 from aiokafka.producer.message_accumulator import BatchBuilder
 
 from benchmarks.polls import Message
-from benchmarks.rig import Trial
-from meshcast.simulator.records import Record
-from schemas.inputs import TOPICS
+from benchmarks.rig import PARTITIONS, Trial
 from streams.runtime.kafka.outbox import key_hash
 
 BATCH_BYTES = 128 << 10
-PARTITIONS = 4
 
 
 def new_batch() -> BatchBuilder:
@@ -46,13 +41,3 @@ class Backlog:
 
         asyncio.run(send_all())
         return stored_ms
-
-
-def send_updates(trial: Trial, records: Iterable[Record]) -> None:
-    """Antenna, channel and route records, one to a message."""
-    topics: dict[str, list[Message]] = defaultdict(list)
-    for record in records:
-        key = record.get("node_id") or record["source"]
-        topics[TOPICS[record["kind"]]].append((key.encode(), json.dumps(record).encode()))
-    for topic, messages in topics.items():
-        Backlog(messages).send(trial, topic)

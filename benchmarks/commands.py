@@ -1,99 +1,114 @@
-"""Each command as a user runs it, start-up included, on a small and a large simulated mesh."""
+"""Each command and API call as a user runs it, start-up included, on a small and a large simulated mesh."""
 
-import resource
 import subprocess
 import sys
-import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-import pandas as pd
-import pyarrow.json
-import pyarrow.parquet
+import pyarrow.parquet as pq
 
-from benchmarks.polls import Polls
-from benchmarks.report import Row, require
-from benchmarks.rig import SEED, START_S, Rig
-from streams.ingest.dataset import traffic_table
-from tests.support.pipeline import environment
+from benchmarks.backlog import Backlog
+from benchmarks.environments import CURRENT, Version, released
+from benchmarks.report import Row, at_most, note, require
+from benchmarks.rig import SEED, Rig
 
-MESHCAST = [sys.executable, "-m", "meshcast"]
-SIZES = [(20, 2), (1_000, 7)]
+SIZES = [(20, 2), (2_500, 14)]
 """Routers and days."""
-PARQUET_ROWS = [20_000, 5_000_000]
+LINES_A_MESSAGE = 500
+JUDGED = ("check", "windows", "forecast", "publish", "export", "meshcast.forecast", "meshcast.windows")
+# A child starts with its parent's peak memory, so each run gets a small parent of its own.
+METER = """
+import resource, subprocess, sys
+status, used = subprocess.call(sys.argv[1:]), resource.getrusage(resource.RUSAGE_CHILDREN)
+print(used.ru_utime + used.ru_stime, used.ru_maxrss * 1024, file=sys.stderr)
+sys.exit(status)
+"""
+CALL = (
+    "import meshcast, sys; result = meshcast.{}(sys.argv[1]); print(len(getattr(result, 'routers', result)))"
+)
 
 
-class Timing(NamedTuple):
+class Cost(NamedTuple):
     cpu_s: float
-    wall_s: float
+    peak_bytes: float
 
 
-def timed(command: list[str | Path], output: Path, env: Mapping[str, str], repeats: int = 1) -> Timing:
-    """The median run."""
-    timings = []
-    for _ in range(repeats):
-        before_s, began_s = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]), time.monotonic()
-        with output.open("wb") as file:
-            done = subprocess.run(command, stdout=file, stderr=subprocess.PIPE, env=env, text=True)
-        used_s = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before_s
-        timings.append(Timing(used_s, time.monotonic() - began_s))
-        require(done.returncode == 0, f"{' '.join(map(str, command[1:4]))}: {done.stderr.strip()[-300:]}")
-    return sorted(timings)[repeats // 2]
+def metered(command: list[str | Path], output: Path, env: Mapping[str, str]) -> Cost:
+    with output.open("wb") as file:
+        done = subprocess.run(
+            [sys.executable, "-S", "-c", METER, *command],
+            stdout=file,
+            stderr=subprocess.PIPE,
+            env=env,
+            text=True,
+        )
+    require(done.returncode == 0, f"{' '.join(map(str, command[2:5]))}: {done.stderr.strip()[-300:]}")
+    return Cost(*map(float, done.stderr.split()[-2:]))
 
 
-def run_all(rig: Rig, routers: int, days: int) -> Iterator[tuple[str, Timing]]:
-    dataset, output = rig.folder / f"dataset-{routers}", rig.folder / "output"
-    size = ["--routers", str(routers), "--days", str(days), "--seed", str(SEED)]
-    with rig.trial() as trial:
-        env = trial.environment()
-        yield "simulate", timed([*MESHCAST, "simulate", *size, "--out", dataset], output, env)
-        least_lines = {"windows": routers * days * 270, "forecast": routers}
-        for name in ("check", "windows", "graph", "forecast", "backtest", "publish"):
-            yield name, timed([*MESHCAST, name, dataset], output, env)
-            lines = output.read_bytes().count(b"\n")
-            require(lines >= least_lines.get(name, 1), f"`meshcast {name}` printed only {lines:,} lines.")
+def lines_in(path: Path) -> int:
+    with path.open("rb") as file:
+        return sum(block.count(b"\n") for block in iter(lambda: file.read(1 << 24), b""))
 
 
-def write_rates(path: Path, rows: int) -> None:
-    """Rates, sampled every minute, of as many routers as give each about three days."""
-    polls = Polls.simulated(max(rows // 5_000, 2), 60, rows)
-    rx_bps, tx_bps = np.diff(polls.counters, axis=0).transpose(2, 0, 1) * 8 / 60
-    pyarrow.parquet.write_table(
-        traffic_table(START_S, 60, polls.node_ids, rx_bps=rx_bps, tx_bps=tx_bps), path
-    )
-
-
-def beside_pandas(rig: Rig, rows: int, has_goal: bool) -> Row:
-    rates, outputs = rig.folder / "rates.parquet", [rig.folder / "ours.jsonl", rig.folder / "pandas.jsonl"]
-    write_rates(rates, rows)
-    script = Path(__file__).parent / "peers" / "pandas_windows.py"
-    ours = timed([*MESHCAST, "windows", rates], outputs[0], environment(), repeats=1 if has_goal else 3)
-    theirs = timed([sys.executable, script, rates], outputs[1], environment(), repeats=1 if has_goal else 3)
-    found, wanted = (
-        pyarrow.json.read_json(path).to_pandas().sort_values(["node_id", "start"], ignore_index=True)
-        for path in outputs
-    )
-    try:
-        pd.testing.assert_frame_equal(found[wanted.columns], wanted, check_dtype=False, rtol=1e-5, atol=0.01)
-    except AssertionError as error:
-        require(False, f"`meshcast windows` and pandas differ: {' '.join(str(error).split())[:200]}")
-    ratio = theirs.cpu_s / ours.cpu_s
-    measured = f"{ours.cpu_s:.2f} CPU-s beside {theirs.cpu_s:.2f}: **{ratio:.1f}x** as fast"
-    row = Row(f"`windows` on {rows:,} Parquet rows, beside a pandas groupby-resample", measured)
-    if has_goal:
-        row.goal, row.least, row.meets_goal = "2x", "reported", ratio >= 2
-    return row
+def run_all(rig: Rig, version: Version, dataset: Path, routers: int, rows: int) -> dict[str, Cost]:
+    costs, output = {}, rig.folder / "output"
+    least_lines = {"forecast": routers, "windows": rows * 0.9}
+    with rig.trial(version) as trial:
+        for name in ("check", "graph", "forecast", "publish", "windows"):
+            costs[name] = metered(version.command(name, dataset), output, trial.environment())
+            require(lines_in(output) >= least_lines.get(name, 1), f"`meshcast {name}` printed too little.")
+        # What `windows` has just printed is what a worker would have put on the topic.
+        with output.open("rb") as file:
+            while lines := file.readlines(50 << 20):
+                starts = range(0, len(lines), LINES_A_MESSAGE)
+                Backlog((b"%d" % at, b"".join(lines[at : at + LINES_A_MESSAGE])) for at in starts).send(
+                    trial, "windows"
+                )
+        export = version.command("export", "--replace", "--out", rig.folder / "export")
+        costs["export"] = metered(export, output, trial.environment())
+        require(
+            pq.read_metadata(rig.folder / "export/traffic.parquet").num_rows >= rows * 0.9, "Rows were lost."
+        )
+    for name in ("forecast", "windows") * (version == CURRENT):
+        costs[f"meshcast.{name}"] = metered(
+            version.python("-c", CALL.format(name), dataset), output, version.environment()
+        )
+        require(int(output.read_text()) >= least_lines[name], f"meshcast.{name} returned too little.")
+    note(f"  {routers:,} routers: { ({name: round(cost.cpu_s, 1) for name, cost in costs.items()}) }")
+    return costs
 
 
 def measure(rig: Rig) -> Iterator[Row]:
-    wall_s = timed([*MESHCAST, "--help"], rig.folder / "output", environment(), repeats=5).wall_s
-    yield Row("`meshcast --help`", f"{wall_s:.2f} s", "0.2 s", "reported", wall_s <= 0.2)
-    yield beside_pandas(rig, PARQUET_ROWS[0], has_goal=False)
-    yield beside_pandas(rig, rig.sized(PARQUET_ROWS[1]), has_goal=True)
-    sizes = [SIZES[0], (rig.sized(SIZES[1][0]), SIZES[1][1])]
-    small, large = (dict(run_all(rig, *size)) for size in sizes)
-    described = "; ".join(f"{routers:,} routers for {days} days" for routers, days in sizes)
-    for name in small:
-        yield Row(f"`{name}`: {described}", f"{small[name].cpu_s:.1f}; {large[name].cpu_s:.1f} CPU-s")
+    runs, rows = [], []
+    for routers, days in (SIZES[0], (max(rig.sized(SIZES[1][0]), 40), SIZES[1][1])):
+        dataset, size = rig.folder / f"dataset-{days}", ["--routers", routers, "--days", days, "--seed", SEED]
+        metered(
+            CURRENT.command("simulate", *map(str, size), "--out", dataset),
+            rig.folder / "output",
+            CURRENT.environment(),
+        )
+        rows.append(pq.read_metadata(dataset / "traffic.parquet").num_rows)
+        runs.append([run_all(rig, version, dataset, routers, rows[-1]) for version in (CURRENT, released())])
+
+    def row_bytes(name: str, version: int) -> float:
+        small, large = (run[version][name].peak_bytes for run in runs)
+        return (large - small) / (rows[1] - rows[0])
+
+    def shown(name: str, version: int) -> str:
+        if name not in runs[0][version]:
+            return ""
+        small, large = (run[version][name].cpu_s for run in runs)
+        return f"{small:.1f} s; {large:.1f} s and {row_bytes(name, version):.0f} bytes a row"
+
+    now, then = ({name: row_bytes(name, at) for name in JUDGED if name in runs[0][at]} for at in (0, 1))
+    yield Row(
+        f"Memory for a row of input, in the hungriest command or API call, at {rows[1]:,} rows",
+        f"**{max(now.values()):.0f} bytes**, in `{max(now, key=now.__getitem__)}`",
+        f"{max(then.values()):.0f} bytes",
+        *("30", "60", at_most(max(now.values()), 30, 60)),
+        leads=True,
+    )
+    for name in runs[0][0]:
+        yield Row(f"`{name}` on {rows[0]:,} rows; on {rows[1]:,}", shown(name, 0), shown(name, 1))

@@ -1,17 +1,59 @@
-"""Other programs' own Python environments, made once from pinned requirements."""
+"""The programs that are measured: this checkout, the released commit, and the peers."""
 
 import hashlib
 import os
 import subprocess
 import sys
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+
+from benchmarks.report import require
+from tests.support.pipeline import ROOT, environment
+
+RELEASED_COMMIT = "42535cf"
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "meshcast" / "peers"
+
+
+@dataclass(frozen=True)
+class Version:
+    """A Meshcast's source, which runs on this environment's libraries, and what it calls its modules."""
+
+    root: Path
+    command_module: str
+    topics_module: str
+    inputs_module: str
+
+    def environment(self, **settings: object) -> dict[str, str]:
+        return environment(**settings) | {"PYTHONPATH": str(self.root)}
+
+    def python(self, *arguments: str | Path) -> list[str | Path]:
+        """Without -P, modules in the working folder would come before this version's."""
+        return [sys.executable, "-P", *arguments]
+
+    def command(self, *arguments: str | Path) -> list[str | Path]:
+        return self.python("-m", self.command_module, *arguments)
+
+
+CURRENT = Version(ROOT, "meshcast", "streams.runtime.kafka.topics", "streams.ingest.inputs")
+
+
+@cache
+def released() -> Version:
+    folder = CACHE / f"meshcast-{RELEASED_COMMIT}"
+    if not (folder / "ready").exists():
+        archive = subprocess.run(["git", "-C", ROOT, "archive", RELEASED_COMMIT], capture_output=True)
+        require(not archive.returncode, f"Commit {RELEASED_COMMIT} is missing: run `git fetch --unshallow`.")
+        folder.mkdir(parents=True, exist_ok=True)
+        subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+        (folder / "ready").touch()
+    return Version(folder, "streams.cli", "streams.kafka.topics", "streams.formats.inputs")
 
 
 def python_with(requirements: Path) -> Path:
-    """The interpreter of an environment in the user's cache folder that holds these requirements."""
+    """The interpreter of an environment in the user's cache folder that holds these pinned requirements."""
     digest = hashlib.sha256(requirements.read_bytes() + sys.version.encode()).hexdigest()[:10]
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    folder = cache / "meshcast" / "peers" / f"{requirements.stem}-{digest}"
+    folder = CACHE / f"{requirements.stem}-{digest}"
     python, ready = folder / "bin" / "python", folder / "ready"
     if not ready.exists():
         print(f"Installing {requirements.stem} in {folder}", file=sys.stderr)

@@ -13,7 +13,7 @@ import torch
 
 from benchmarks.environments import python_with
 from benchmarks.model_scores import simulated
-from benchmarks.report import Row, require
+from benchmarks.report import Row, at_least, require
 from models.forecaster import load_forecaster
 from models.panel import Panel
 
@@ -50,7 +50,12 @@ def measure(rig: object = None, python: Path | None = None) -> Iterator[Row]:
         ratio = theirs / ours
         measured = f"{ours * 1e3:.3f} ms; Chronos-2 {theirs * 1e3:.0f} ms: 1/{ratio:,.0f}"
         yield Row(
-            f"Model CPU time per series, {name}", measured, "1/2,000", "1/1,000", ratio >= 2000, ratio >= 1000
+            f"The model's CPU time for a series, {name}",
+            measured,
+            "",
+            "1/4,000",
+            "1/1,500",
+            at_least(ratio, 4000, 1500),
         )
 
 

@@ -31,6 +31,7 @@ class Polls:
     """[poll, node]; each router is read at a phase of its own."""
     counters: NDArray[np.int64]
     """[poll, node, direction]"""
+    interface: str = "eth0"
 
     @classmethod
     def simulated(cls, routers: int, polling_s: int, records: int) -> "Polls":
@@ -46,7 +47,7 @@ class Polls:
         return cls(list(mesh.node_ids), times_s, counters + 2**32)
 
     def __getitem__(self, polls: slice) -> "Polls":
-        return Polls(self.node_ids, self.times_s[polls], self.counters[polls])
+        return Polls(self.node_ids, self.times_s[polls], self.counters[polls], self.interface)
 
     def __len__(self) -> int:
         return self.times_s.size
@@ -62,7 +63,8 @@ class Polls:
             yield from zip(names, times_s.tolist(), *counters.T.tolist(), strict=True)
 
     def as_json(self) -> Iterator[Message]:
-        return ((row[0], JSON % row) for row in self.rows())
+        template = JSON.replace(b"eth0", self.interface.encode())
+        return ((row[0], template % row) for row in self.rows())
 
     def as_arrays(self, size: int = 500) -> Iterator[Message]:
         """Each message is one poller's reading of `size` routers."""

@@ -1,47 +1,53 @@
 """Each reader, from a file to validated batches, with the format recognised from the content."""
 
-import gc
-import time
+import json
+import subprocess
 from collections.abc import Iterator
+from pathlib import Path
 
 import orjson
 
 from benchmarks.documents import MAPS, TRAFFIC, Neighbors, pairs
+from benchmarks.environments import CURRENT, Version, released
 from benchmarks.polls import Polls
-from benchmarks.report import Row, require
+from benchmarks.report import Row, at_least, require
 from benchmarks.rig import SEED, Rig
+from meshcast.inputs import read_graphs
 from meshcast.simulator.mesh import build_mesh
-from streams.batch import Batch
 from streams.ingest.inputs import read_inputs
-from streams.rounds.replay import load
+
+ROUTERS, POLLS = 5_000, 50
+# Each file is read twice, and the quicker time leaves the imports out.
+TIMER = """
+import sys, time, timeit
+from {} import read_inputs
+def seconds(path):
+    timer = timeit.Timer(lambda: read_inputs([path]), "import gc; gc.enable()", time.process_time)
+    return min(timer.repeat(2, 1))
+print(list(map(seconds, sys.argv[1:])))
+"""
 
 
-def timed_read(rig: Rig, name: str, data: bytes, repeats: int) -> tuple[float, Batch]:
-    """The last run's CPU time, so that a small file's leaves the imports out."""
-    (path := rig.folder / "input").write_bytes(data)
-    gc.collect()
-    for _ in range(repeats):
-        began_s = time.process_time()
-        inputs = read_inputs([path])
-        used_s = time.process_time() - began_s
-    require(len(inputs.batches) == 1 and not inputs.refusals, f"Records of {name} were refused.")
-    return used_s, inputs.batches[0]
+def read_times_s(version: Version, paths: list[Path]) -> list[float]:
+    command = version.python("-c", TIMER.format(version.inputs_module), *paths)
+    times_s: list[float] = json.loads(subprocess.check_output(command, env=version.environment()))
+    return times_s
 
 
-def traffic_s(rig: Rig, name: str, polls: Polls, repeats: int = 1) -> float:
-    used_s, batch = timed_read(rig, name, TRAFFIC[name](polls), repeats)
-    found = sorted(batch.readings.rx.tolist())
-    require(found == sorted(polls.counters[..., 0].ravel().tolist()), f"{name} gave other counters.")
-    return used_s
+def traffic_file(rig: Rig, name: str, polls: Polls) -> Path:
+    (path := rig.folder / name).write_bytes(TRAFFIC[name](polls))
+    (batch,) = read_inputs([path]).batches
+    found, wanted = batch.readings.rx.tolist(), polls.counters[..., 0].ravel().tolist()
+    require(sorted(found) == sorted(wanted), f"{name} gave other counters.")
+    return path
 
 
-def map_s(rig: Rig, name: str, mesh: Neighbors, repeats: int = 1) -> float:
-    used_s, batch = timed_read(rig, name, orjson.dumps(MAPS[name](mesh)), repeats)
-    links = load([batch], 300)[batch.mesh].links.snapshot()
-    require(
-        set(zip(*links.routers[links.ends], strict=True)) == set(pairs(mesh)), f"{name} gave other links."
-    )
-    return used_s
+def map_file(rig: Rig, name: str, mesh: Neighbors) -> Path:
+    (path := rig.folder / name).write_bytes(orjson.dumps(MAPS[name](mesh)))
+    (links,) = (each.links.snapshot() for each in read_graphs([path]))
+    found = set(zip(*links.routers[links.ends], strict=True))
+    require(found == set(pairs(mesh)), f"{name} gave other links.")
+    return path
 
 
 def neighbors(routers: int) -> Neighbors:
@@ -53,19 +59,20 @@ def neighbors(routers: int) -> Neighbors:
     return mesh
 
 
-def row(name: str, unit: str, small: tuple[int, float], large: tuple[int, float]) -> Row:
-    return Row(
-        f"Reading {name}: {small[0]:,}; {large[0]:,} {unit}",
-        f"{small[1] * 1000:.0f} ms; {large[0] / large[1]:,.0f} {unit} per CPU-second",
-    )
-
-
 def measure(rig: Rig) -> Iterator[Row]:
-    few, many = Polls.simulated(10, 60, 100)[:10], Polls.simulated(1_000, 60, 50_000)[: rig.sized(50)]
-    for name in TRAFFIC:
-        small_s, large_s = traffic_s(rig, name, few, repeats=2), traffic_s(rig, name, many)
-        yield row(name, "records", (len(few), small_s), (len(many), large_s))
-    village, city = neighbors(20), neighbors(rig.sized(5_000))
-    for name in MAPS:
-        small_s, large_s = map_s(rig, name, village, repeats=2), map_s(rig, name, city)
-        yield row(name, "routers", (len(village), small_s), (len(city), large_s))
+    polls, city = Polls.simulated(1_000, 60, 1_000 * POLLS)[: rig.sized(POLLS)], neighbors(rig.sized(ROUTERS))
+    sizes = {map_file(rig, name, city): (len(city), "routers") for name in MAPS}
+    sizes |= {traffic_file(rig, name, polls): (len(polls), "records") for name in TRAFFIC}
+    now_s, then_s = (
+        dict(zip(sizes, read_times_s(each, list(sizes)), strict=True)) for each in (CURRENT, released())
+    )
+    gains = {path.name: then_s[path] / now_s[path] for path in sizes}
+    least = min(MAPS, key=gains.__getitem__)
+    yield Row(
+        "Collectors' readers of maps, beside commit 42535cf's: the least gain",
+        f"{gains[least]:.1f} times, for {least}",
+        *("", "4 times", "2 times", at_least(gains[least], 4, 2)),
+    )
+    for path, (count, unit) in sizes.items():
+        rates = (f"{count / each[path]:,.0f}" for each in (now_s, then_s))
+        yield Row(f"Reading {path.name}: {unit} a CPU-second, of {count:,}", *rates)

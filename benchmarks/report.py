@@ -3,14 +3,15 @@
 import platform
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
 DOC = Path(__file__).parents[1] / "docs" / "benchmarks.md"
-BETWEEN_MARKERS = re.compile(r"(?<=<!-- results -->\n).*?(?=<!-- end of results -->)", re.DOTALL)
+HEADINGS = "| Measure | Now | Commit 42535cf | Goal | Least |\n| --- | --- | --- | --- | --- |"
+GIB = 2**30
 
 
 class WrongResult(Exception):
@@ -25,16 +26,27 @@ def require(holds: object, otherwise: str) -> None:
 @dataclass
 class Row:
     measure: str
-    measured: str
+    now: str
+    released: str = ""
     goal: str = ""
     least: str = ""
-    meets_goal: bool | None = None
-    meets_least: bool | None = None
+    meets: tuple[bool | None, bool | None] = None, None
+    """The goal, and the least that is accepted."""
+    leads: bool = False
+    """Whether it is one of the few that a user needs."""
 
     def __str__(self) -> str:
-        marks = {None: "", True: ": met", False: ": **missed**"}
-        goal, least = self.goal + marks[self.meets_goal], self.least + marks[self.meets_least]
-        return f"| {self.measure} | {self.measured} | {goal} | {least} |"
+        marks = ("" if met is None else ": met" if met else ": **missed**" for met in self.meets)
+        goal, least = (bound + mark for bound, mark in zip((self.goal, self.least), marks, strict=True))
+        return f"| {self.measure} | {self.now} | {self.released} | {goal} | {least} |"
+
+
+def at_most(value: float, goal: float, least: float) -> tuple[bool, bool]:
+    return bool(value <= goal), bool(value <= least)
+
+
+def at_least(value: float, goal: float, least: float) -> tuple[bool, bool]:
+    return bool(value >= goal), bool(value >= least)
 
 
 def hardware() -> str:
@@ -47,13 +59,25 @@ def hardware() -> str:
     )
 
 
-def table(rows: Iterable[Row]) -> str:
-    head = ["| Measure | Measured | Goal | Least |", "| --- | --- | --- | --- |"]
-    return "\n".join([*head, *map(str, rows)])
+def write(results: Mapping[str, list[Row]], order: Sequence[str], conditions: str) -> None:
+    """Replace these sections' rows in the page. Each line there ends with its section's name, hidden."""
+    page, is_whole = DOC.read_text(), results.keys() >= set(order)
 
+    def replace(block: str, new: Callable[[str], str]) -> str:
+        return re.sub(rf"(?s)(?<=<!-- {block} -->\n).*?(?=<!-- end -->)", lambda old: new(old[0]), page)
 
-def write(text: str) -> None:
-    DOC.write_text(BETWEEN_MARKERS.sub(lambda _: f"{text}\n", DOC.read_text()))
+    def table(old: str, leads: bool) -> str:
+        lines = [HEADINGS]
+        for name in order:
+            tag = f"<!-- {name} --> |"
+            fresh = [str(row)[:-1] + tag for row in results.get(name, ()) if row.leads == leads]
+            lines += fresh if name in results else [line for line in old.splitlines() if line.endswith(tag)]
+        return "\n".join(lines) + "\n\n"
+
+    page = replace("leading rows", lambda old: table(old, leads=True))
+    page = replace("other rows", lambda old: table(old, leads=False))
+    apart = f"The rows of {', '.join(f'`{name}`' for name in results)} are from a run of their own: "
+    DOC.write_text(replace("conditions", lambda old: f"{'' if is_whole else old + apart}{conditions}\n"))
 
 
 def note(text: str) -> None:

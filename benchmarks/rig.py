@@ -2,30 +2,75 @@
 
 import io
 import json
+import re
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import orjson
 import pandas as pd
 import psutil
 import pyarrow.json
 from confluent_kafka import Consumer, TopicPartition
 from confluent_kafka.admin import AdminClient
 
+from benchmarks.environments import CURRENT, Version
 from schemas.times import iso
+from streams.runtime.kafka.outbox import key_hash
 from tests.support.pipeline import PATIENCE_S, Pipeline
 
 SEED = 7
 START_S = 1_767_571_200  # a Monday
 WINDOW_S = 300
 TIMEOUT_S = 900
+PARTITIONS = 4
 
 
 class Trial(Pipeline):
     """The tests' driver, under a topic prefix of its own, with what large topics need."""
+
+    version = CURRENT
+    days = 0
+    """How many day-ahead rounds have been waited for."""
+
+    def environment(self, **settings: object) -> dict[str, str]:
+        return self.version.environment(broker=self.address, topic_prefix=self.prefix, **settings)
+
+    def create_topics(self) -> None:
+        """With the settings that this version gives them."""
+        program = (
+            f"import asyncio, streams.settings as s, {self.version.topics_module} as t;"
+            " asyncio.run(t.ensure_topics(s.Settings.from_environment()))"
+        )
+        subprocess.run(self.version.python("-c", program), env=self.environment(), check=True)
+
+    @property
+    def process(self) -> psutil.Process:
+        """The newest worker's."""
+        return psutil.Process(self.workers[-1].process.pid)
+
+    def send_singly(self, topic: str, key: bytes, value: bytes) -> None:
+        """As a collector does. A `Backlog` puts each key on the same partition."""
+        self._produce(topic, value, key, key_hash(key) % PARTITIONS)
+        self._producer.poll(0)
+
+    def wait_until_sent(self) -> None:
+        self._flush()
+
+    def count(self, name: str) -> int:
+        """How many messages the topic has been sent."""
+        with closing(Consumer({**self._options, "group.id": "unused"})) as consumer:
+            places = (TopicPartition(self.topic(name), number) for number in range(PARTITIONS))
+            return sum(consumer.get_watermark_offsets(place, PATIENCE_S)[1] for place in places)
+
+    def newest(self, name: str) -> Iterator[dict[str, Any]]:
+        """The last record of each key."""
+        return map(orjson.loads, {each.key(): each.value() for each in self.messages(name)}.values())
 
     def is_committed(self) -> bool:
         """Whether all that the input has caused is published and saved."""
@@ -77,15 +122,16 @@ class Rig:
     folder: Path
     scale: float
     """1 for the published sizes; less for a quick look."""
-    costs: dict[str, float] = field(default_factory=dict)
-    """What earlier sections measured, for `benchmarks.million`."""
+    kafka_folder: Path | None
+    """Where the broker keeps its partitions, if that is known."""
 
     def sized(self, count: int) -> int:
         return max(round(count * self.scale), 1)
 
     @contextmanager
-    def trial(self) -> Iterator[Trial]:
+    def trial(self, version: Version = CURRENT) -> Iterator[Trial]:
         with closing(Trial(self.broker, Path(tempfile.mkdtemp(dir=self.folder)))) as trial:
+            trial.version = version
             trial.create_topics()
             try:
                 yield trial
@@ -98,3 +144,10 @@ class Rig:
 def cpu_s(process: psutil.Process) -> float:
     """User and system time of all threads of a process and its descendants, living or not."""
     return sum(sum(each.cpu_times()[:4]) for each in [process, *process.children(recursive=True)])
+
+
+def peak_bytes(process: psutil.Process) -> int:
+    """The most resident memory that it has had."""
+    found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+    assert found
+    return int(found[1]) * 1024

@@ -1,178 +1,168 @@
 """From a poll to its round's marker, through a real worker, on the broker's clock."""
 
-import re
 import time
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
-from functools import lru_cache
-from pathlib import Path
+from dataclasses import replace
 
 import numpy as np
-import orjson
-import psutil
 
-from benchmarks.backlog import Backlog, send_updates
+from benchmarks.backlog import Backlog
+from benchmarks.environments import CURRENT, released
 from benchmarks.polls import Polls
-from benchmarks.report import Row, note, require
-from benchmarks.rig import SEED, START_S, WINDOW_S, Rig, Trial, cpu_s
-from meshcast.simulator.mesh import build_mesh
-from meshcast.simulator.records import Record, inventory_records, link_rows, route_records
-from meshcast.simulator.traffic import SimulatedTraffic, simulate
-from streams.series.history import PAGE_WINDOWS, history_windows
+from benchmarks.report import GIB, Row, at_most, note, require
+from benchmarks.rig import SEED, START_S, TIMEOUT_S, WINDOW_S, Rig, Trial, cpu_s, peak_bytes
+from benchmarks.town import Town, traffic, untimed
+from schemas.times import iso
 
-HISTORY = history_windows(WINDOW_S)
-ROUNDS = 50
-LARGE, LARGE_ROUNDS = 100_000, 3
-GIB = 2**30
+HISTORY_PAGES = 348
+"""Of an hour each: the 14.5 days that a worker keeps."""
+SMALL, SMALL_ROUNDS = 213, 20
+LARGE = 100_000
 
 
-def check_predictions(trial: Trial, routers: int) -> int:
-    """Return their size in bytes. `ok` shows that the history was read; no baseline may have stood in."""
-    latest = {message.key(): message.value() for message in trial.messages("predictions.latest")}
+def start_aged(trial: Trial, routers: int, summed: bool, **settings: object) -> None:
+    """Start a worker whose mesh begins with its whole history. Each version has such an app of its own."""
+    aged = {"bench_routers": routers, "bench_pages": HISTORY_PAGES, "bench_summed": int(summed)}
+    worker = trial.start_worker("benchmarks.aged_app", **aged, **settings)
+    trial.wait_for(lambda: "Worker]: Ready" in worker.output(), "the worker to start")
+
+
+def wait_for_round(trial: Trial, origin_s: int, with_day: bool = False) -> int:
+    """Return the broker's time of its marker, once all that follows from it is published and saved."""
+    marker_ms = trial.marker_ms(origin_s)
+    trial.wait_until_saved()
+    if with_day and trial.version == CURRENT:
+        marker = trial.read("rounds")[-1]
+        trial.days += 1
+        wanted = trial.days * (marker["routers"] + marker["links"])
+        trial.wait_for(lambda: trial.count("day-ahead") >= wanted, "the day ahead", TIMEOUT_S)
+    return marker_ms
+
+
+def check_round(trial: Trial, town: Town, origin_s: int, dead: int = 0) -> None:
+    """`ok` shows that the history was read, and no baseline may have stood in for the model."""
+    routers = trial.newest("predictions.latest")
     good = sum(
-        each["status"] == "ok" and each["model"].startswith("meshhstgt") and len(each["total"]["p50"]) == 12
-        for each in map(orjson.loads, latest.values())
+        each["origin"] == iso(origin_s) and each["status"] == "ok" and each["model"].startswith("meshhstgt")
+        for each in routers
     )
-    require(good == routers, f"{good:,} of {routers:,} routers have a forecast from the model.")
-    return sum(map(len, latest.values()))
+    require(good == len(town.node_ids) - dead, f"{good:,} of {len(town.node_ids):,} routers have a forecast.")
+    if trial.version == CURRENT:
+        links = sum(each["origin"] == iso(origin_s) and "total" in each for each in trial.newest("links"))
+        require(links >= town.links - 10 * dead, f"{links:,} of {town.links:,} links have a forecast.")
+
+
+def without_last_router(polls: Polls) -> Polls:
+    return replace(
+        polls, node_ids=polls.node_ids[:-1], times_s=polls.times_s[:, :-1], counters=polls.counters[:, :-1]
+    )
 
 
 def latency(rig: Rig) -> Iterator[Row]:
-    routers, rounds, rng = 213, rig.sized(ROUNDS), np.random.default_rng(SEED)
-    polls = Polls.simulated(routers, WINDOW_S, routers * (HISTORY + rounds))
-    story = simulate(build_mesh(routers, SEED), START_S, HISTORY + rounds + 1, WINDOW_S, SEED)
-    history, delays_ms = polls[: HISTORY + 1], []
-    with rig.trial() as trial:
-        send_updates(trial, inventory_records(story.mesh, history.origin_s))
-        Backlog(history.as_json()).send(trial)
+    """Three rounds with every router, and then the others with one dead; and at last a kill."""
+    town, rng, rounds = Town(SMALL), np.random.default_rng(SEED), max(rig.sized(SMALL_ROUNDS), 3)
+    whole = town.polls(WINDOW_S, 6 + rounds)
+    bereft = list(map(without_last_router, whole))
+
+    def begin(trial: Trial) -> None:
+        start_aged(trial, SMALL, summed=False)
+        town.send_topology(trial, START_S - 60)
+        Backlog(traffic(whole, slice(3))).send(trial)
+        wait_for_round(trial, START_S + 2 * WINDOW_S, with_day=True)
+
+    def poll(trial: Trial, at: int) -> int:
+        Backlog(untimed(town.routes(START_S + at * WINDOW_S - 60))).send(trial, "routes")
+        # A random pause, so that polls fall at every phase of the worker's own cycles.
+        time.sleep(rng.uniform(0.2, 0.5))
+        return max(Backlog(traffic(whole if at < 4 else bereft, slice(at, at + 1))).send(trial))
+
+    def delay_ms(trial: Trial, at: int) -> int:
+        last_sample_ms = poll(trial, at)
+        return wait_for_round(trial, START_S + at * WINDOW_S, with_day=at % 12 == 0) - last_sample_ms
+
+    with rig.trial(released()) as before, rig.trial() as trial:
+        # The released worker waits out its grace, idle, while the current one is measured.
+        begin(before)
+        delay_ms(before, 3)
+        waiting_ms = poll(before, 4)
+        begin(trial)
+        delays_ms = [delay_ms(trial, at) for at in range(3, 5 + rounds)]
+        killed_s = time.time()
+        trial.workers[-1].kill()
         trial.start_worker()
-        trial.marker_ms(history.origin_s)
-        for step in range(HISTORY + 1, HISTORY + rounds + 1):
-            send_updates(trial, route_records(story, step - 1))
-            # A random pause, so that polls fall at every phase of the worker's own cycles.
-            time.sleep(rng.uniform(0.2, 0.5))
-            poll = polls[step : step + 1]
-            last_sample_ms = max(Backlog(poll.as_json()).send(trial))
-            delays_ms.append(trial.marker_ms(poll.origin_s) - last_sample_ms)
-        check_predictions(trial, routers)
+        poll(trial, 5 + rounds)
+        pause_s = trial.marker_ms(end_s := START_S + (5 + rounds) * WINDOW_S) / 1000 - killed_s
+        check_round(trial, town, end_s, dead=1)
+        then_ms = before.marker_ms(START_S + 4 * WINDOW_S) - waiting_ms
     note(f"  {delays_ms} ms")
-    median_ms = float(np.median(delays_ms))
+    _, first_ms, *later_ms = delays_ms
     yield Row(
-        "Last sample to round marker, 213 routers with full history and a graph",
-        f"median **{median_ms:.0f} ms**, worst {max(delays_ms)} ms, of {rounds} rounds",
-        "100 ms",
-        "500 ms",
-        median_ms <= 100,
-        median_ms <= 500,
+        f"Last sample to round marker, {SMALL} routers and {town.links} links, with one router dead",
+        f"**{np.median(later_ms):.0f} ms**; worst {max(later_ms):,} ms, and {first_ms:,} ms as it dies",
+        f"{then_ms / 1000:.0f} s as it dies",
+        *("100 ms", "2 s", at_most(np.median(later_ms), 100, 2000)),
+        leads=True,
     )
+    yield Row(f"`kill -9` to the next round, {SMALL} routers, on an empty disk", f"{pause_s:.1f} s")
 
 
-@dataclass
-class Cost:
-    links: int
-    wall_s: float
-    cpu_s: float
-    peak_bytes: int
-    idle_bytes: int
-    graph_cpu_s: float
-    prediction_bytes: int
+def large(rig: Rig) -> Iterator[Row]:
+    town = Town(rig.sized(LARGE))
+    routers, polls = len(town.node_ids), town.polls(WINDOW_S, 4, summed=True)
+    backlogs = [Backlog(traffic(polls, slice(at, at + 1))) for at in range(4)]
 
-    def __str__(self) -> str:
-        return f"{self.wall_s:.1f} s ({self.cpu_s:.1f} CPU-s), {self.peak_bytes / GIB:.2f} GiB at the peak"
+    def begin(trial: Trial) -> None:
+        start_aged(trial, routers, summed=True, grace_s=3600)
+        town.send_topology(trial, START_S - 60)
+        backlogs[0].send(trial)
+        trial.wait_until_saved()
 
+    def timed_round(trial: Trial, at: int) -> tuple[float, str]:
+        """From the poll's first sample, so that reading the poll counts too."""
+        before_s, first_sample_ms = cpu_s(trial.process), min(backlogs[at].send(trial))
+        wall_s = (trial.marker_ms(START_S + at * WINDOW_S) - first_sample_ms) / 1000
+        return wall_s, f"{wall_s:.1f} s ({cpu_s(trial.process) - before_s:.1f} CPU-s)"
 
-@lru_cache(maxsize=1)
-def one_window(routers: int) -> SimulatedTraffic:
-    return simulate(build_mesh(routers, SEED), START_S, 1, WINDOW_S, SEED)
-
-
-def graph_records(story: SimulatedTraffic, more_links: int) -> Iterator[Record]:
-    """A channel record for each link and every router's routes, with that many more links drawn at random."""
-    routes = {record["node_id"]: record for record in route_records(story, 0)}
-    links = link_rows(story.mesh)
-    for near, far in np.random.default_rng(SEED).choice(list(routes), (more_links, 2)).tolist():
-        if near != far:
-            routes[near]["neighbors"].append({"node_id": far})
-            routes[far]["neighbors"].append({"node_id": near})
-            links.append({"source": near, "target": far, "medium": "radio", "signal_dbm": -70})
-    yield from ({"kind": "channel", "timestamp": START_S, **link} for link in links)
-    yield from routes.values()
-
-
-def peak_bytes(process: psutil.Process) -> int:
-    found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
-    assert found
-    return int(found[1]) * 1024
-
-
-def round_cost(rig: Rig, routers: int, link_factor: int = 1, history: int = HISTORY) -> Cost:
-    """The median round. Its time runs from a poll's first sample, so it includes reading that poll."""
-    story, rng = one_window(routers), np.random.default_rng(SEED)
-    links = story.mesh.links.pairs.shape[1]
-    times_s = np.repeat(START_S + WINDOW_S * np.arange(1 + LARGE_ROUNDS)[:, None], routers, axis=1)
-    counters = rng.integers(10**7, 10**9, (*times_s.shape, 2)).cumsum(0)
-    polls, timings = Polls(list(story.mesh.node_ids), times_s, counters), []
     with rig.trial() as trial:
-        worker = trial.start_worker(
-            "benchmarks.aged_app", bench_routers=routers, bench_pages=history // PAGE_WINDOWS, grace_s=3600
-        )
-        trial.wait_for(lambda: "Worker]: Ready" in worker.output(), "the worker to start")
-        process = psutil.Process(worker.process.pid)
-        idle_bytes, idle_s = peak_bytes(process), cpu_s(process)
-        send_updates(trial, graph_records(story, (link_factor - 1) * links))
-        Backlog(polls[:1].as_json()).send(trial)
+        began_s = time.time()
+        begin(trial)
+        note(f"  The history and the graph were saved after {time.time() - began_s:.0f} s.")
+        killed_s = time.time()
+        trial.workers[-1].kill()
+        trial.start_worker(grace_s=3600)
+        backlogs[1].send(trial)
+        marker_s = trial.marker_ms(START_S + WINDOW_S) / 1000
+        hour_bytes, before_s = peak_bytes(trial.process), cpu_s(trial.process)
+        wait_for_round(trial, START_S + WINDOW_S, with_day=True)
+        day_s = cpu_s(trial.process) - before_s
+        note(f"  The peak before the day ahead was {hour_bytes / GIB:.1f} GiB.")
+        wall_s, now = timed_round(trial, 2)
         trial.wait_until_saved()
-        graph_s = cpu_s(process) - idle_s
-        for step in range(1, 1 + LARGE_ROUNDS):
-            poll = polls[step : step + 1]
-            backlog, before_s = Backlog(poll.as_json()), cpu_s(process)
-            first_sample_ms = min(backlog.send(trial))
-            wall_s = (trial.marker_ms(poll.origin_s) - first_sample_ms) / 1000
-            timings.append((wall_s, cpu_s(process) - before_s))
-        note(f"  {routers:,} routers: the graph {graph_s:.0f} CPU-s, rounds {np.round(timings, 1).tolist()}")
-        wall_s, used_s = np.median(timings, axis=0).tolist()
-        trial.wait_until_saved()
-        most_bytes = peak_bytes(process)
-        worker.kill()
-        sent_bytes = check_predictions(trial, routers)
-    cost = Cost(link_factor * links, wall_s, used_s, most_bytes, idle_bytes, graph_s, sent_bytes)
-    note(f"  {cost}")
-    return cost
-
-
-def large_row(routers: int, cost: Cost) -> Row:
-    return Row(
-        f"One round for {routers:,} routers and {cost.links:,} links with full history, on the CPU",
-        f"**{cost}**",
-        "30 s, 6 GiB",
-        "120 s, 12 GiB",
-        cost.wall_s <= 30 and cost.peak_bytes <= 6 * GIB,
-        cost.wall_s <= 120 and cost.peak_bytes <= 12 * GIB,
-    )
-
-
-def growth_row(label: str, small: Cost, large: Cost) -> Row:
-    time_ratio = large.cpu_s / small.cpu_s
-    memory_ratio = (large.peak_bytes - large.idle_bytes) / (small.peak_bytes - small.idle_bytes)
-    worst = max(time_ratio, memory_ratio)
-    measured = f"CPU time {time_ratio:.1f}x, memory {memory_ratio:.1f}x"
-    return Row(f"A round at 10x the {label}", measured, "10x", "12x", worst <= 10, worst <= 12)
-
-
-def one_large(rig: Rig) -> Iterator[Row]:
-    yield large_row(rig.sized(LARGE), round_cost(rig, rig.sized(LARGE)))
-
-
-def size(rig: Rig) -> Iterator[Row]:
-    routers = rig.sized(LARGE) // 10
-    base, young = round_cost(rig, routers), round_cost(rig, routers, history=HISTORY // 10)
-    dense, large = round_cost(rig, routers, link_factor=10), round_cost(rig, 10 * routers)
-    rig.costs |= asdict(large) | {"routers": 10 * routers}
-    yield large_row(10 * routers, large)
+        most_gib = peak_bytes(trial.process) / GIB
+        trial.workers[-1].kill()
+        check_round(trial, town, START_S + 2 * WINDOW_S)
+    with rig.trial(released()) as trial:
+        begin(trial)
+        then = f"{timed_round(trial, 1)[1]} and {peak_bytes(trial.process) / GIB:.2f} GiB"
+        trial.workers[-1].kill()
+        check_round(trial, town, START_S + WINDOW_S)
     yield Row(
-        "... reading, saving and publishing its whole graph beforehand", f"{large.graph_cpu_s:.0f} CPU-s"
+        f"A round for {routers:,} routers and {town.links:,} links, from history that was saved and restored",
+        f"**{now} and {most_gib:.2f} GiB**",
+        f"{then}, without links or a restore",
+        *("20 s, 4 GiB", "60 s, 12 GiB", (wall_s <= 20 and most_gib <= 4, wall_s <= 60 and most_gib <= 12)),
+        leads=True,
     )
-    yield Row(f"... for {routers:,} routers and {base.links:,} links", str(base))
-    yield growth_row(f"routers, from {routers:,}", base, large)
-    yield growth_row(f"links, from {base.links:,}", base, dense)
-    yield growth_row(f"history, from {HISTORY // 10 * WINDOW_S / 3600:.0f} hours", young, base)
+    pause_s = marker_s - killed_s
+    yield Row(
+        "`kill -9` to the next round at that size, on an empty disk",
+        f"**{pause_s:.0f} s**",
+        "",
+        "60 s",
+        "",
+        (pause_s <= 60, None),
+        leads=True,
+    )
+    yield Row(
+        f"The day ahead for {routers:,} routers and their links, with the save after it", f"{day_s:.0f} CPU-s"
+    )

@@ -1,10 +1,9 @@
-"""Records per CPU-second from a backlog: the whole worker, its peers and a bare Faust agent.
+"""Records per CPU-second from a backlog: the whole worker and its peers.
 
 Each program starts, and works off ten minutes of polls. It is then suspended while the backlog is written,
 and its CPU time is counted from when it resumes until its last result is on Kafka.
 """
 
-import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -14,9 +13,9 @@ import orjson
 import psutil
 
 from benchmarks.backlog import Backlog
-from benchmarks.environments import python_with
+from benchmarks.environments import CURRENT, Version, python_with, released
 from benchmarks.polls import Message, Polls
-from benchmarks.report import Row, note, require
+from benchmarks.report import Row, at_least, note, require
 from benchmarks.rig import TIMEOUT_S, WINDOW_S, Rig, Trial, cpu_s
 from streams.runtime.kafka.child import Child
 
@@ -49,8 +48,8 @@ class Workload:
         return len(self.rest) / used_s
 
 
-def worker_rate(rig: Rig, workload: Workload) -> float:
-    with rig.trial() as trial:
+def worker_rate(rig: Rig, workload: Workload, version: Version = CURRENT) -> float:
+    with rig.trial(version) as trial:
 
         def wait_until_done(polls: Polls) -> None:
             trial.marker_ms(polls.origin_s)
@@ -67,8 +66,7 @@ def worker_rate(rig: Rig, workload: Workload) -> float:
 
 
 def peer_rate(rig: Rig, workload: Workload, name: str) -> float:
-    requirements = PEERS / f"{name}.txt"
-    python = python_with(requirements) if requirements.exists() else sys.executable
+    python = python_with(PEERS / f"{name}.txt")
     with rig.trial() as trial:
         topics = [trial.topic("traffic"), trial.topic("windows")]
         command = [python, PEERS / f"{name}_windows.py", trial.address, *topics]
@@ -92,42 +90,23 @@ def peer_rate(rig: Rig, workload: Workload, name: str) -> float:
         return workload.rate(trial, peer, wait_until_done)
 
 
-def median_rate(label: str, measure: Callable[[], float], repeats: int = 1) -> float:
-    note(label)
-    return median(measure() for _ in range(repeats))
-
-
-def worker(rig: Rig) -> Iterator[Row]:
-    """The headline workload, once and alone, for tuning."""
-    yield Row(
-        "Records per CPU-second, whole worker", f"{worker_rate(rig, Workload(rig.sized(RECORDS))):,.0f}"
-    )
-
-
 def peers(rig: Rig) -> Iterator[Row]:
-    workload = Workload(rig.sized(RECORDS))
-    ours = median_rate("Meshcast", lambda: worker_rate(rig, workload), REPEATS)
-    rates = {
-        "Pathway": median_rate("Pathway", lambda: peer_rate(rig, workload, "pathway"), REPEATS),
-        "Bytewax": median_rate("Bytewax", lambda: peer_rate(rig, workload, "bytewax")),
-        "Quix Streams": median_rate("Quix Streams", lambda: peer_rate(rig, workload, "quix")),
-    }
-    # A tenth of the records keep this one busy for half a minute.
-    bare = median_rate("Faust", lambda: peer_rate(rig, Workload(rig.sized(RECORDS // 10)), "faust"))
-    best = max(rates, key=rates.__getitem__)
-    ratio = ours / rates[best]
+    workload, fewer = Workload(rig.sized(RECORDS)), Workload(rig.sized(RECORDS) // 4)
+    # Taking turns spreads any change in the machine's speed over both.
+    turns = [(worker_rate(rig, workload), peer_rate(rig, workload, "pathway")) for _ in range(REPEATS)]
+    ours, pathway = map(median, zip(*turns, strict=True))
+    rates = {"Pathway": pathway, "Bytewax": peer_rate(rig, fewer, "bytewax")}
+    rates["Quix Streams"] = peer_rate(rig, fewer, "quix")
+    best, before = max(rates, key=rates.__getitem__), worker_rate(rig, workload, released())
     yield Row(
-        "Records per CPU-second, whole worker: one JSON record a message, 1,000 routers polled every 10 s",
-        f"**{ours:,.0f}**, {ratio:.2f}x {best}",
-        "2x the best peer",
-        "1x",
-        ratio >= 2,
-        ratio >= 1,
+        "Traffic records a CPU-second from a backlog, one JSON record a message",
+        f"**{ours:,.0f}**: {ours / rates[best]:.1f} times {best}'s",
+        f"{before:,.0f}: {before / rates[best]:.1f} times",
+        *("4 times the best peer's", "2.5 times", at_least(ours / rates[best], 4, 2.5)),
+        leads=True,
     )
     for name, rate in rates.items():
-        yield Row(f"... {name}, 5-minute maxima", f"{rate:,.0f}")
-    measured = f"{bare:,.0f}; the worker is {ours / bare:.0f}x that"
-    yield Row("... a bare Faust agent, 5-minute maxima", measured, least="5x", meets_least=ours >= 5 * bare)
+        yield Row(f"Traffic records a CPU-second: {name}, which only takes 5-minute maxima", f"{rate:,.0f}")
 
 
 def variants(rig: Rig) -> Iterator[Row]:
@@ -139,5 +118,5 @@ def variants(rig: Rig) -> Iterator[Row]:
         "1% bad records": (10, Polls.with_bad_records),
     }
     for label, choice in choices.items():
-        rate = rig.costs[label] = worker_rate(rig, Workload(rig.sized(RECORDS), *choice))
-        yield Row(f"Records per CPU-second, whole worker: {label}", f"{rate:,.0f}", "no cliff", "reported")
+        rate = worker_rate(rig, Workload(rig.sized(RECORDS) // 2, *choice))
+        yield Row(f"Traffic records a CPU-second: {label}", f"{rate:,.0f}")
