@@ -49,13 +49,11 @@ def run(args: argparse.Namespace) -> None:
 
 
 def write(args: argparse.Namespace, window_s: int, windows: int) -> None:
-    import pyarrow as pa
-
     from meshcast.simulator.mesh import build_mesh
-    from meshcast.simulator.records import link_rows, node_rows
+    from meshcast.simulator.records import link_rows, node_rows, route_tables, traffic_tables
     from meshcast.simulator.traffic import simulate
     from schemas.times import EARLIEST_MS, to_ms
-    from streams.ingest.dataset import traffic_table, write_dataset
+    from streams.ingest.dataset import write_dataset
 
     try:
         start_s = (to_ms(args.end) // 1000 // window_s - windows) * window_s
@@ -67,15 +65,15 @@ def write(args: argparse.Namespace, window_s: int, windows: int) -> None:
         raise MeshcastError(f"{args.out} holds a data set of real routers: choose another folder for --out.")
     mesh = build_mesh(args.routers, args.seed)
     with progress("Simulating") as advance:
-        rates = simulate(mesh, start_s, windows, window_s, args.seed).rates_bps.round()
+        traffic = simulate(mesh, start_s, windows, window_s, args.seed)
         advance(0.7)
-        # In pieces, since one Arrow column of names holds at most 2 GB.
-        pieces = []
-        for first in range(0, windows, 288):
-            rx_bps, tx_bps = rates[first : first + 288].transpose(2, 0, 1)
-            piece_s = start_s + first * window_s
-            pieces.append(traffic_table(piece_s, window_s, mesh.node_ids, rx_bps=rx_bps, tx_bps=tx_bps))
-        write_dataset(args.out, pa.concat_tables(pieces), node_rows(mesh), link_rows(mesh))
+        write_dataset(
+            args.out,
+            traffic_tables(traffic),
+            node_rows(mesh),
+            link_rows(mesh),
+            topology=route_tables(traffic),
+        )
     print(f"Wrote {args.routers:,} routers and {windows:,} windows of {window_s} s to {args.out}")
 
 

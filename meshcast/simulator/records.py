@@ -2,17 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from meshcast.simulator.mesh import NO_HOP, SimulatedMesh
 from meshcast.simulator.traffic import SimulatedTraffic
 from schemas.columns import Mask
+from streams.ingest.dataset import traffic_table
+from topology.records import Topology
 
 Record = dict[str, Any]
 LINK_FIELDS = ("distance_m", "frequency_mhz", "bandwidth_mhz", "signal_dbm", "noise_dbm")
+# A data set is written in pieces, since one Arrow column of names holds at most 2 GB.
+TABLE_WINDOWS, TABLE_RECORDS = 288, 100_000
 
 
 def node_rows(mesh: SimulatedMesh) -> list[Record]:
@@ -93,3 +98,18 @@ def traffic_records(traffic: SimulatedTraffic, steps: range, node: int) -> list[
             times_s.tolist(), rates[up].astype(np.int64).tolist(), strict=True
         )
     ]
+
+
+def traffic_tables(traffic: SimulatedTraffic) -> Iterator[pa.Table]:
+    for first in range(0, len(traffic.rates_bps), TABLE_WINDOWS):
+        rx_bps, tx_bps = traffic.rates_bps[first : first + TABLE_WINDOWS].round().transpose(2, 0, 1)
+        start_s = traffic.start_s + first * traffic.window_s
+        yield traffic_table(start_s, traffic.window_s, traffic.mesh.node_ids, rx_bps=rx_bps, tx_bps=tx_bps)
+
+
+def route_tables(traffic: SimulatedTraffic) -> Iterator[pa.Table]:
+    updates = route_updates(traffic, range(len(traffic.rates_bps)))
+    while records := list(islice(updates, TABLE_RECORDS)):
+        yield Topology.from_records(
+            [each | {"timestamp": 1000 * each["timestamp"]} for each in records]
+        ).table

@@ -69,7 +69,7 @@ class TownWorker(Rig):
     def __init__(self, workers, mesh, graph, rates, **settings):
         super().__init__(*graph, model=Newest())
         self.workers, self.rates, self.is_away = workers, rates, False
-        self.owned.mesh.name = mesh
+        self.owned.mesh.name, self.has_days = mesh, True
         owner = SimpleNamespace(
             status=self.status, meshes={mesh: self.owned}, partitions={0}, busy=asyncio.Lock()
         )
@@ -92,7 +92,6 @@ class TownWorker(Rig):
 
     def next_round(self, without=(), **rates):
         self.round(**{name: bps for name, bps in (self.rates | rates).items() if name not in without})
-        asyncio.run(self.rounds.publish_day(self.owned))
 
     def refuse(self, mesh, node_id, reason, at_s):
         self.status.refusals["bad_value"] += 1
