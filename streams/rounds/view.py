@@ -137,10 +137,11 @@ class MeshView:
         values, observed = self.history.read(self.origin, lags, self.series[routers])
         rows = np.flatnonzero(self.flows.relays_otherwise(int(lags.max()))[self.in_graph[routers]])
         if len(rows):
-            change = self.flows.relay_change(lags, self.in_graph[routers[rows]])
-            values[:, rows] = (
-                values[:, rows] + change[..., None] * np.array([1, 0.5, 0.5], np.float32)
-            ).clip(0)
+            change = np.zeros(observed.shape, np.float32)
+            change[:, rows] = self.flows.relay_change(lags, self.in_graph[routers[rows]])
+            # Relayed bytes are received and sent alike.
+            for feature, share in zip(np.moveaxis(values, 2, 0), (1, 0.5, 0.5), strict=True):
+                np.maximum(feature + share * change, 0, out=feature)
         return values, observed
 
     def _radio_windows(self, lags: Ints, radios: Ints) -> Past:
