@@ -20,7 +20,7 @@ from topology.adjacency import normalised_adjacency
 from topology.table import TABLE_FULL, LinkTable
 
 # Settling looks at every series, so the more there are, the less often it is worth it between rounds.
-SERIES_PER_IDLE_MS = 20
+SERIES_PER_IDLE_MS = 10
 BACKLOG_SAMPLES = 400_000
 
 
@@ -126,15 +126,15 @@ class Mesh:
     def is_worth_settling(self, now_ms: int) -> bool:
         traffic = self.traffic
         if self.clock.catching_up(now_ms):
-            return traffic.unsettled >= max(BACKLOG_SAMPLES, len(traffic.samples) // 8)
+            return traffic.unsettled >= max(BACKLOG_SAMPLES, len(traffic.builder.log) // 8)
         is_wanted = traffic.is_urgent or bool(traffic.index.unclassified)
         return is_wanted and now_ms - self.settled_at_ms >= len(traffic.index) // SERIES_PER_IDLE_MS
 
     def settle(self, origin: int, now_ms: int) -> Step:
         clock, traffic, self.settled_at_ms = self.clock, self.traffic, now_ms
-        windows = traffic.settle(origin, now_ms)
+        windows, ports = traffic.settle(origin, now_ms)
         clock.punctuality.polling_ms = traffic.polling_ms() or clock.punctuality.polling_ms
-        for each in (windows, ports := traffic.port_windows()):
+        for each in (windows, ports := ports):
             clock.amend(traffic.index, each.owner[each.number + each.lookahead < clock.origin], now_ms)
         return Step(windows, ports=ports, refusals=traffic.take_refusals())
 

@@ -21,7 +21,7 @@ from schemas.columns import compact
 from streams.errors import MeshcastError
 from streams.series import version1
 from streams.series.history import PACKED, PAGE_WINDOWS, Page
-from streams.series.index import COLUMNS, Name, SeriesIndex
+from streams.series.index import COLUMNS, Name
 from streams.series.keys import Intervals
 from streams.series.samples import Samples
 from streams.series.traffic import MeshTraffic
@@ -41,22 +41,27 @@ class TrafficBlocks:
         self.tiers = {
             "windows": traffic.history.windows,
             "hours": traffic.history.hours,
-            "repeats": traffic.repeats,
+            "repeats": traffic.totals.repeats,
         }
-        self.saved: dict[str, object] = {}
+        self.saved: dict[str, Any] = {}
         """The array or run that each block was made from. Neither changes once it has been saved."""
         self.origin = traffic.origin
 
     def changes(self) -> Changes:
         traffic, index = self.traffic, self.traffic.index
-        traffic.merge()
+        traffic.builder.merge()
         changes: Changes = {}
-        runs = {f"series/samples/{run.number}": run for run in traffic.samples.runs}
+        runs = {f"series/samples/{run.number}": run for run in traffic.builder.log.runs}
         for name in runs.keys() - self.saved.keys():
             columns = {column: compact(array) for column, array in runs[name].samples.arrays().items()}
             changes[name] = save(columns | {"run": np.array([runs[name].arrived_at_ms, runs[name].merges])})
         pages = {name: array for name, array in self.saved.items() if not name.startswith("series/samples/")}
-        is_due = index.renamed or traffic.needs_checkpoint or traffic.origin != self.origin
+        is_due = (
+            index.renamed
+            or traffic.needs_checkpoint
+            or len(traffic.builder.spoilt) > 0
+            or traffic.origin != self.origin
+        )
         if is_due or len(index) < FEW_SERIES:
             pages = dict(self.pages())
             for name, array in pages.items():
@@ -81,13 +86,14 @@ class TrafficBlocks:
         return arrays
 
     def checkpoint(self) -> Changes:
-        traffic, index, log = self.traffic, self.traffic.index, self.traffic.samples
+        traffic, index, log = self.traffic, self.traffic.index, self.traffic.builder.log
         changes: Changes = {"series/names": msgspec.msgpack.encode(index.names)} if index.renamed else {}
         # A column that holds one value throughout, as many do, is saved as that value.
         state = {name: index[name][: None if np.diff(index[name]).any() else 1] for name in COLUMNS}
         state |= {
-            "marks": np.array([VERSION, traffic.origin, log.numbered, traffic.scattered_at_ms]),
-            "dirty": np.stack([traffic.dirty.first, traffic.dirty.last]),
+            "marks": np.array([VERSION, traffic.origin, log.numbered, traffic.history.dropped_before]),
+            "spoilt": traffic.builder.spoilt,
+            "dirty": np.stack([traffic.builder.dirty.first, traffic.builder.dirty.last]),
             "sealed": np.stack([log.sealed.first, log.sealed.last]),
             "written": np.array([*traffic.history.written_at_ms.items()], np.int64).reshape(-1, 2),
         }
@@ -96,19 +102,21 @@ class TrafficBlocks:
 
     def restore(self, blocks: Mapping[str, Block]) -> None:
         """Fill new traffic from all the blocks that were saved."""
-        traffic, log = self.traffic, self.traffic.samples
+        traffic, log = self.traffic, self.traffic.builder.log
         if "series/state" not in blocks:
             self.saved = dict.fromkeys(version1.migrate(blocks, traffic))
             return
         state = load(bytes(blocks["series/state"]))
         if state["marks"][0] != VERSION:
             raise MeshcastError(f"The saved traffic has version {state['marks'][0]}: upgrade this worker.")
-        _, traffic.origin, checkpointed, traffic.scattered_at_ms = state["marks"].tolist()
+        _, traffic.origin, checkpointed, traffic.history.dropped_before = state["marks"].tolist()
         names = msgspec.msgpack.decode(blocks["series/names"], type=list[Name | None])
-        index = traffic.index = SeriesIndex(traffic.index.chosen, names)
+        index = traffic.index
+        index.restore(names)
         for column in COLUMNS:
             index[column][:] = state[column]
-        traffic.dirty, log.sealed = Intervals(*state["dirty"]), Intervals(*state["sealed"])
+        traffic.builder.dirty, log.sealed = Intervals(*state["dirty"]), Intervals(*state["sealed"])
+        traffic.builder.spoilt = state["spoilt"]
         traffic.history.written_at_ms = dict(state["written"].tolist())
 
         for name, block in blocks.items():
@@ -127,6 +135,6 @@ class TrafficBlocks:
         for run in log.runs:
             if run.number > checkpointed:
                 traffic.hear(run.samples.series, run.samples.time_ms, run.arrived_at_ms)
-                traffic.note(run.samples.key)
+                traffic.builder.note(run.samples.key)
         self.saved = self.pages() | {f"series/samples/{run.number}": run for run in log.runs}
         self.origin, index.renamed, traffic.is_urgent = traffic.origin, False, True

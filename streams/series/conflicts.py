@@ -84,7 +84,7 @@ def counter_conflicts(samples: Samples) -> Intervals:
         # A clock that stepped back lays a counter's course over itself, at the same pace and not far ahead.
         paces = rise.sum(axis=1) / np.maximum(key[top[now]] - key[top[then]], 1)
         is_own = (paces.max(axis=0) < 2 * paces.min(axis=0)) & (gap.sum(axis=0) < paces[1] * HOUR_MS)
-        is_own = (is_own & ~is_tie[now] & (high >= low).all(axis=0)[now]) | is_wrap[now]
+        is_own = (is_own & ~is_tie[now] & (high[:, now] >= low[:, now]).all(axis=0)) | is_wrap[now]
         recurs: Mask = (rise >= 0).all(axis=(0, 1)) & rise[1].any(axis=0) & is_apart & is_close & ~is_own
         first = np.flatnonzero(recurs[cycle:] & recurs[:-cycle])
         found.append(Intervals(near(key, top[first], -1), near(key, top[first + 2 * cycle] + 1, 1)))

@@ -1,6 +1,5 @@
 """Every series' past: its windows for two weeks, and each hour's busiest window for six."""
 
-from collections.abc import Iterator
 from copy import copy
 from enum import IntEnum
 from typing import Any, NamedTuple, Self
@@ -10,7 +9,7 @@ from numpy.typing import NDArray
 
 from models.context import HISTORY_S, PEAK_HISTORY_S
 from schemas.columns import Ints, Mask, Singles, run_starts
-from streams.series.keys import TIME_BITS, TIME_MASK, keys
+from streams.series.keys import TIME_MASK, groups, keys, series_of, time_of, union
 from streams.series.windows import Windows, WindowStatus
 
 PAGE_WINDOWS = 12
@@ -56,46 +55,39 @@ def to_cells(windows: Windows) -> Cells:
 
 
 def to_windows(key: Ints, cells: Cells) -> Windows:
-    total, rx, tx = features(cells["rx"], cells["tx"]).astype(np.float64)
+    total, rx, tx = features(cells["rx"].astype(np.float64), cells["tx"].astype(np.float64))
     coverage, lookahead = cells["coverage"] / COVERAGE_STEPS, cells["lookahead"].astype(np.int64)
     return Windows(key, total, tx, rx, coverage, cells["status"].copy(), lookahead)
 
 
-def features(rx: Singles, tx: Singles) -> Singles:
-    """The total, rx and tx that cells' two fields stand for, along a new first axis."""
-    return np.stack([rx + np.fmax(tx, 0), rx + tx * 0, tx])
+def features(rx: NDArray[Any], tx: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+    """The total, rx and tx that cells' two fields stand for."""
+    return rx + np.fmax(tx, 0), rx + tx * 0, tx
 
 
 def pack(cells: Cells) -> NDArray[np.uint32]:
-    step = np.log(float(LEVELS[-2]) / LEVELS[1]) / (len(LEVELS) - 3)
-    rx, tx = (
-        np.nan_to_num(
-            np.rint(np.log(np.maximum(cells[name], 1e-9) / 0.1) / step + 1).clip(0, 2**15 - 2), nan=2**15 - 1
-        )
-        for name in ("rx", "tx")
+    top = len(LEVELS) - 2
+    rates = np.log(np.stack([cells["rx"], cells["tx"]]).clip(1e-9) / LEVELS[1]) / np.log(
+        LEVELS[top] / LEVELS[1]
     )
-    return rx.astype(PACKED) << 17 | tx.astype(PACKED) << 2 | cells["status"]
+    rx, tx = np.nan_to_num(np.rint(rates * (top - 1) + 1).clip(0, top), nan=top + 1).astype(PACKED)
+    packed: NDArray[np.uint32] = rx << 17 | tx << 2 | cells["status"]
+    return packed
 
 
-def fields(cells: NDArray[Any]) -> dict[str, Any]:
-    """What cells hold, whether they are packed or not."""
+def fields(cells: NDArray[Any]) -> tuple[Singles, Singles, NDArray[np.uint8], NDArray[np.uint8]]:
+    """Copies of the rx, tx, status and lookahead in cells, whether those are packed or not."""
     if cells.dtype != PACKED:
-        return {name: cells[name] for name in ("rx", "tx", "status", "lookahead")}
-    status = cells.astype(np.uint8) & 3
-    return {
-        "rx": LEVELS.take(cells >> 17),
-        "tx": LEVELS.take(cells >> 2 & 0x7FFF),
-        "status": status,
-        "lookahead": 0,
-    }
+        return cells["rx"].copy(), cells["tx"].copy(), cells["status"].copy(), cells["lookahead"].copy()
+    rx, tx = LEVELS.take(cells >> 17, mode="wrap"), LEVELS.take(cells >> 2 & 0x7FFF, mode="wrap")
+    return rx, tx, cells.astype(np.uint8) & 3, np.zeros(1, np.uint8)
 
 
 def unpack(stored: NDArray[Any]) -> NDArray[Any]:
     if stored.dtype != PACKED:
         return stored
     cells = np.zeros(stored.shape, CELL)
-    for name, values in fields(stored).items():
-        cells[name] = values
+    cells["rx"], cells["tx"], cells["status"], _ = fields(stored)
     cells["coverage"][cells["status"] == WindowStatus.OBSERVED] = COVERAGE_STEPS
     return cells
 
@@ -125,7 +117,7 @@ class Page(NamedTuple):
 
     def widened(self, series: Ints, width: int) -> "Page":
         """A page with room for more series, of `width` in all. One that holds many gets room to grow."""
-        wanted = np.union1d(self.members(), series)
+        wanted = union(self.members(), series)
         is_dense = 3 * len(wanted) > wanted[-1]
         size = max(wanted[-1] + 1, min(width, 2 * len(wanted))) if is_dense else len(wanted)
         page = Page(None if is_dense else wanted, np.zeros((size + 1, PAGE_WINDOWS), self.cells.dtype))
@@ -133,14 +125,14 @@ class Page(NamedTuple):
         return page
 
 
-def by_page(numbers: Ints) -> Iterator[tuple[int, Ints]]:
-    """Each page's number, with the indices of the steps that are on it."""
-    pages = numbers // PAGE_WINDOWS
+def by_page(pages: Ints) -> tuple[Ints, list[tuple[int, slice]]]:
+    """An order that groups these numbers of pages, and each page with its stretch of that order."""
     above = pages - pages.min(initial=TIME_MASK)
     # On 16-bit numbers the stable sort is a radix sort, several times quicker.
     order = np.argsort(above.astype(np.min_scalar_type(above.max(initial=0))), kind="stable")
-    starts = run_starts(pages[order])
-    return zip(pages[order[starts]].tolist(), np.split(order, starts[1:]), strict=False)
+    starts = run_starts(pages := pages[order])
+    stretches = map(slice, starts.tolist(), [*starts[1:].tolist(), len(pages)])
+    return order, list(zip(pages[starts].tolist(), stretches, strict=True))
 
 
 class Pages(dict[int, Page]):
@@ -151,57 +143,63 @@ class Pages(dict[int, Page]):
         self.written: set[int] = set()
 
     def cells(self, key: Ints) -> NDArray[Any]:
-        cells, series, step = np.zeros(len(key), self.dtype), key >> TIME_BITS, key & TIME_MASK
-        for number, at in by_page(step) if self else ():
+        order, stretches = by_page(time_of(key) // PAGE_WINDOWS)
+        series, slot = series_of(key := key[order]), time_of(key) % PAGE_WINDOWS
+        found, cells = raw(np.zeros(len(key), self.dtype)), np.empty(len(key), self.dtype)
+        for number, at in stretches:
             if page := self.get(number):
-                places = page.rows(series[at]) * PAGE_WINDOWS + step[at] - number * PAGE_WINDOWS
-                raw(cells)[at] = raw(unpack(page.cells.take(places)))
+                found[at] = raw(unpack(page.cells.take(page.rows(series[at]) * PAGE_WINDOWS + slot[at])))
+        raw(cells)[order] = found
         return cells
 
     def rows(self, key: Ints) -> Cells:
         """For keys of whole pages, [key, step]."""
+        order, stretches = by_page(time_of(key))
         cells = np.zeros((len(key), PAGE_WINDOWS), CELL)
-        for number, at in by_page((key & TIME_MASK) * PAGE_WINDOWS):
+        series, target = series_of(key[order]), cells.view(f"V{CELL.itemsize * PAGE_WINDOWS}")
+        for number, at in stretches:
             if page := self.get(number):
-                raw(cells)[at] = raw(unpack(page.cells.take(page.rows(key[at] >> TIME_BITS), axis=0)))
+                target[order[at]] = unpack(page.cells.take(page.rows(series[at]), axis=0)).view(target.dtype)
         return cells
 
-    def write(self, key: Ints, cells: NDArray[Any], width: int) -> None:
-        series, step = key >> TIME_BITS, key & TIME_MASK
-        for number, at in by_page(step):
+    def write(self, key: Ints, cells: NDArray[Any], width: int = 0) -> None:
+        """`width` is how many series there are, for which a page may make room at once."""
+        order, stretches = by_page(time_of(key) // PAGE_WINDOWS)
+        series, slot, cells = (
+            series_of(key := key[order]),
+            time_of(key) % PAGE_WINDOWS,
+            raw(cells).take(order),
+        )
+        for number, at in stretches:
             page = self.get(number) or Page(None, np.zeros((1, PAGE_WINDOWS), self.dtype))
-            page = page._replace(cells=unpack(page.cells))
-            if (lacking := (rows := page.rows(series[at])) == len(page.cells) - 1).any():
-                page = page.widened(series[at[lacking]], width)
+            page, rows = Page(page.series, unpack(page.cells)), page.rows(series[at])
+            if rows.max() == len(page.cells) - 1:
+                page = page.widened(series[at], width)
                 rows = page.rows(series[at])
             elif not page.cells.flags.writeable:
-                page = page._replace(cells=raw(page.cells).copy().view(self.dtype))
-            raw(page.cells).reshape(-1)[rows * PAGE_WINDOWS + step[at] - number * PAGE_WINDOWS] = raw(cells)[
-                at
-            ]
+                page = Page(page.series, raw(page.cells).copy().view(self.dtype))
+            raw(page.cells).put(rows * PAGE_WINDOWS + slot[at], cells[at])
             self[number] = page
             self.written.add(number)
 
     def read(self, steps: Ints, lags: Ints, series: Ints) -> tuple[Singles, Mask]:
         """Values [step, series, feature] and which were observed, less what drew on `lags` later windows."""
-        values = np.full((3, len(steps), len(series)), np.nan, np.float32)
+        values = np.empty((3, len(steps), len(series)), np.float32)
         observed = np.zeros(values.shape[1:], bool)
-        for number, at in by_page(steps):
-            if page := self.get(number):
-                found = fields(
-                    page.cells.take(page.rows(series) * PAGE_WINDOWS + steps[at, None] % PAGE_WINDOWS)
-                )
-                status, is_past = (
-                    found["status"],
-                    found["lookahead"] < lags[at, None].clip(0, 255).astype(np.uint8),
-                )
-                observed[at] = is_measured = (status == WindowStatus.OBSERVED) & is_past
-                three = features(found["rx"], found["tx"])
-                if not is_measured.all():
-                    np.copyto(
-                        three, np.nan, where=~(is_measured | (status == WindowStatus.INTERPOLATED) & is_past)
-                    )
-                values[:, at] = three
+        order, stretches = by_page(steps // PAGE_WINDOWS)
+        slot, limit = steps[:, None] % PAGE_WINDOWS, lags[:, None].clip(0, 255).astype(np.uint8)
+        for number, stretch in stretches:
+            at = order[stretch]
+            if (page := self.get(number)) is None:
+                values[:, at] = np.nan
+                continue
+            rx, tx, status, lookahead = fields(page.cells.take(page.rows(series) * PAGE_WINDOWS + slot[at]))
+            status *= lookahead < limit[at]
+            observed[at] = is_observed = status == WindowStatus.OBSERVED.value
+            if not is_observed.all():
+                is_gap = ~is_observed & (status != WindowStatus.INTERPOLATED.value)
+                rx[is_gap] = tx[is_gap] = np.nan
+            values[0, at], values[1, at], values[2, at] = features(rx, tx)
         return np.moveaxis(values, 0, -1), observed
 
     def drop(self, numbers: list[int]) -> None:
@@ -212,7 +210,7 @@ class Pages(dict[int, Page]):
         """Pack the oldest pages of a large mesh, but never the newest `spared`."""
         exact = sorted((number for number, page in self.items() if page.cells.dtype == CELL), reverse=True)
         sizes = np.cumsum([self[number].cells.nbytes for number in exact])
-        for number in exact[max(spared, np.searchsorted(sizes, EXACT_BYTES)) :]:
+        for number in exact[max(spared, int(np.searchsorted(sizes, EXACT_BYTES))) :]:
             self[number] = self[number]._replace(cells=pack(self[number].cells))
 
 
@@ -223,6 +221,8 @@ class History:
         self.hours = Pages()
         """The peaks of the hours whose windows have been dropped."""
         self.written_at_ms: dict[int, int] = {}
+        self.dropped_before = 0
+        """No window from this number on has ever been dropped."""
         self.spared = 4 * 3600 // window_s // PAGE_WINDOWS + 1
         """How many pages late samples may still change. They are never packed."""
 
@@ -262,8 +262,8 @@ class History:
             (end - 1) // PAGE_WINDOWS, [*self.windows]
         )
         offsets = np.arange(-(-3600 // self.window_s))
-        for _, at in by_page(hours[held]):
-            at = np.flatnonzero(held)[at]
+        for some in groups(np.full(held.sum(), len(offsets) * len(series) + 1), 1 << 18):
+            at = np.flatnonzero(held)[some]
             numbers = first[at, None] + offsets
             numbers = np.where(numbers < end[at, None], numbers, 0).ravel()
             values, observed = self.windows.read(numbers, origin - numbers, series)
@@ -292,16 +292,17 @@ class History:
             peaks = self.busiest(hours, series, origin)
             cells = np.zeros(np.count_nonzero(known := ~np.isnan(peaks)), CELL)
             cells["rx"], cells["tx"], cells["status"] = peaks[known], np.nan, WindowStatus.OBSERVED
-            self.hours.write(keys(series, hours[:, None])[known], cells, 0)
+            self.hours.write(keys(series, hours[:, None])[known], cells)
             self.hours.pack(spared=1)
             self.windows.drop([number])
             self.written_at_ms.pop(number, 0)
+            self.dropped_before = max(self.dropped_before, (number + 1) * PAGE_WINDOWS)
         self.hours.drop([number for number in self.hours if (number + 1) * PAGE_WINDOWS <= oldest_hour])
 
     def span(self) -> tuple[int, int] | None:
         """The number of the oldest window, and of the one after the newest."""
         numbers = [
-            number * PAGE_WINDOWS + np.flatnonzero(fields(self.windows[number].cells)["status"].any(axis=0))
+            number * PAGE_WINDOWS + np.flatnonzero(fields(self.windows[number].cells)[2].any(axis=0))
             for number in sorted(self.windows)
         ]
         held = np.concatenate([*numbers, np.empty(0, np.int64)])

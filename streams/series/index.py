@@ -6,13 +6,12 @@
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import repeat
 
 import numpy as np
 
-from schemas.columns import Columns, Ints, Mask, Names, ranges
+from schemas.columns import Ints, Mask, Names, ranges
 from schemas.limits import MAX_INTERFACES, MAX_ROUTER_INTERFACES, MAX_ROUTERS
 from streams.series.interfaces import Evidence, Roles, classify
 from streams.series.keys import TIME_BITS
@@ -43,32 +42,22 @@ COLUMNS = {
 }
 
 
-@dataclass
-class Ports(Columns):
-    """The series other than totals, sorted by name. `peer` is empty for a whole port."""
-
-    node_id: Names
-    interface: Names
-    peer: Names
-    series: Ints
-    router: Ints
-    if_type: Ints
-    counted: Mask
-    """Whether it is part of its router's total."""
-
-
 class SeriesIndex:
     """`chosen` holds the operator's glob patterns of the interfaces to count, separated by commas."""
 
-    def __init__(self, chosen: str | None = None, names: Iterable[Name | None] = ()) -> None:
-        self.chosen, self.names = chosen, list(names)
-        self.numbers = {name: number for number, name in enumerate(self.names) if name}
-        self.routers = {name[0]: number for name, number in self.numbers.items() if name[1:] == ("", "")}
-        self.columns = {column: np.full(len(self.names), value) for column, value in COLUMNS.items()}
-        self.free: list[int] = []
+    def __init__(self, chosen: str | None = None) -> None:
+        self.chosen = chosen
         self.faced: set[tuple[str, str]] = set()
+        self.restore([])
+
+    def restore(self, names: list[Name | None]) -> None:
+        """Begin again with these names, by number, and with blank columns."""
+        self.names, self.free = names, list[int]()
+        self.numbers = {name: number for number, name in enumerate(names) if name}
+        self.routers = {name[0]: number for name, number in self.numbers.items() if name[1:] == ("", "")}
+        self.columns = {column: np.full(len(names), value) for column, value in COLUMNS.items()}
         self.unclassified = set(self.routers.values())
-        self.renamed = True
+        self.rename()
 
     def __len__(self) -> int:
         return len(self.names)
@@ -78,15 +67,26 @@ class SeriesIndex:
 
     def number(self, node_ids: list[str], interfaces: list[str], peers: list[str]) -> Ints:
         """Return the number of each name, or -1 for a new one that would pass a limit."""
-        names = zip(node_ids, interfaces, peers, strict=True)
+        names, known = zip(node_ids, interfaces, peers, strict=True), len(self.numbers)
         numbers = np.fromiter(map(self.numbers.get, names, repeat(-1)), np.int64, len(node_ids))
         # In order of name, a router's series get neighbouring numbers.
         for at in sorted(np.flatnonzero(numbers < 0).tolist(), key=node_ids.__getitem__):
             numbers[at] = self.admit((node_ids[at], interfaces[at], peers[at]))
+        if len(self.numbers) > known:
+            self.rename()
         return numbers
 
     def node_ids(self, series: Ints) -> Names:
-        return self.labels[series, 0]
+        names: Names = self.labels[series, 0]
+        return names
+
+    def is_total(self, series: Ints) -> Mask:
+        is_total: Mask = self["router"][series] == series
+        return is_total
+
+    def first_open(self, series: Ints, origin: int, window_ms: int) -> Ints:
+        """A window closes once its router has a later sample, or a round's origin has passed it."""
+        return np.maximum(self["newest_ms"][self["router"][series]] // window_ms, origin)
 
     def admit(self, name: Name) -> int:
         if name in self.numbers:
@@ -112,7 +112,6 @@ class SeriesIndex:
             for column, value in COLUMNS.items():
                 self.columns[column] = np.append(self.columns[column], np.full(number // 4 + 16, value))
         self.columns["router"][number] = self.routers.get(name[0], number)
-        self.rename()
         return number
 
     def release(self, series: Ints, reusable_before_ms: int) -> None:
@@ -154,13 +153,13 @@ class SeriesIndex:
     @cached_property
     def by_router(self) -> Ints:
         """The series other than totals, sorted by their router's number and then by name."""
-        ports = self.by_name[self["router"][self.by_name] != self.by_name]
+        ports: Ints = self.by_name[~self.is_total(self.by_name)]
         return ports[np.argsort(self["router"][ports], kind="stable")]
 
     def ports_of(self, routers: Ints) -> tuple[Ints, Ints]:
         """The routers' other series end to end, and for each of them its router's place in `routers`."""
         counts = self["ports"][routers]
-        starts = (np.cumsum(self["ports"]) - self["ports"])[routers]
+        starts = np.cumsum(self["ports"])[routers] - counts
         return self.by_router[ranges(starts, counts)], np.repeat(np.arange(len(routers)), counts)
 
     def face(self, faced: Iterable[tuple[str, str]]) -> None:

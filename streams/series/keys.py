@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from schemas.columns import Columns, Ints, Mask, run_starts
+from schemas.columns import Columns, Ints, Mask, ranges, run_starts
 
 HOUR_MS = 3_600_000
 TIME_BITS = 42
@@ -22,14 +22,22 @@ def keys(series: Ints, time: Ints | int) -> Ints:
     return series << TIME_BITS | time
 
 
+def series_of(key: Ints) -> Ints:
+    return key >> TIME_BITS
+
+
+def time_of(key: Ints) -> Ints:
+    return key & TIME_MASK
+
+
 def coarser(key: Ints, step: int) -> Ints:
     """The keys of the steps that hold these keys, such as the windows of samples."""
-    return keys(key >> TIME_BITS, (key & TIME_MASK) // step)
+    return keys(series_of(key), time_of(key) // step)
 
 
 def finer(key: Ints, step: int) -> Ints:
     """The keys at which these steps begin."""
-    return keys(key >> TIME_BITS, (key & TIME_MASK) * step)
+    return keys(series_of(key), time_of(key) * step)
 
 
 def union(*parts: Ints) -> Ints:
@@ -63,6 +71,9 @@ class Intervals(Columns):
         edges = np.ones(len(first) + 1, bool)
         edges[1:-1] = first[1:] > last[:-1]
         return type(self)(first[edges[:-1]], last[edges[1:]])
+
+    def keys(self) -> Ints:
+        return ranges(self.first, self.last - self.first + 1)
 
     def overlap(self, first: Ints, last: Ints) -> Mask:
         """Which of the given stretches share a key with these."""

@@ -9,11 +9,19 @@ verdict of the one before or after, so a verdict reaches the first windows, and 
 
 import numpy as np
 
-from schemas.columns import Floats, Ints, Mask
+from schemas.columns import Ints, Mask, Singles
 from streams.series.history import PAGE_WINDOWS, Pages
 from streams.series.index import SeriesIndex
 from streams.series.interfaces import Hardware, Tier
-from streams.series.keys import NO_KEYS, TIME_BITS, TIME_MASK, coarser, groups, keys, union
+from streams.series.keys import (
+    NO_KEYS,
+    TIME_MASK,
+    coarser,
+    groups,
+    keys,
+    series_of,
+    union,
+)
 from streams.series.windows import WindowStatus
 
 # Tags and headers make a carrier's bytes differ from its cargo's by up to this share.
@@ -36,20 +44,20 @@ def is_repeat(repeats: Pages, port: Ints, router: Ints) -> Mask:
 
 def review(pages: Ints, index: SeriesIndex, windows: Pages, repeats: Pages) -> Ints:
     """Judge routers' pages, given by their keys, and return those whose verdict has changed."""
-    ports, of = index.ports_of(pages >> TIME_BITS)
+    ports, of = index.ports_of(series_of(pages))
     tier = index["tier"][ports]
     is_suspect = ((tier == Tier.PHYSICAL) | (tier == Tier.VIRTUAL)) & (index["is_share"][ports] == 0)
     ports, of = ports[is_suspect], of[is_suspect]
     sizes, changed = np.bincount(of, minlength=len(pages)), [NO_KEYS]
     for size in np.unique(sizes[sizes > 1]).tolist():
         alike, members = pages[sizes == size], ports[sizes[of] == size].reshape(-1, size)
-        for some in groups(np.full(len(alike), size), 4_096):
+        for some in groups(np.full(len(alike), size), 16_384):
             port, page = members[some], alike[some, None] & TIME_MASK
             found = judge(port, page, index, windows)
             key = np.column_stack([alike[some], keys(port, page)])
             verdict = np.column_stack([found.any(axis=1), found])
             differs = repeats.cells(key.ravel()).reshape(key.shape) != verdict
-            repeats.write(key[differs], verdict[differs], 0)
+            repeats.write(key[differs], verdict[differs])
             changed.append(alike[some][differs.any(axis=1)])
     return union(*changed)
 
@@ -62,30 +70,36 @@ def judge(port: Ints, page: Ints, index: SeriesIndex, windows: Pages) -> Mask:
     # A window is evidence only if each port that reports at all was measured in it.
     is_usable = ((status == WindowStatus.OBSERVED) | ~status.any(axis=2, keepdims=True)).all(axis=1)
     is_usable &= status.any(axis=1)
-    rates = np.stack([cells["rx"], cells["tx"]], axis=2).astype(np.float64)
-    rates *= is_usable[:, None, None, :]
+    rates = np.stack([cells["rx"], cells["tx"]], axis=2) * is_usable[:, None, None]
+    sums = (rates.reshape(-1, rates.shape[3]) @ np.ones(rates.shape[3], np.float32)).reshape(*port.shape, 2)
     # Where only a total is known, what a router passes on looks just like a repeat.
-    rates[np.isnan(rates.sum(axis=(2, 3)))] = 0
+    if (total_only := np.isnan(sums[..., 1])).any():
+        rates[total_only] = sums[total_only] = 0
     found = np.zeros(port.shape, bool)
-    volume = rates.sum(axis=(2, 3))
-    busiest = np.sort(np.argsort(-volume, axis=1, kind="stable")[:, :MOST_PORTS], axis=1)
-    routers = np.arange(len(port))[:, None]
+    chosen: tuple[Ints | slice, Ints | slice] = np.s_[:, :]
     if port.shape[1] > MOST_PORTS:
-        port, rates = port[routers, busiest], rates[routers, busiest]
-    found[routers, busiest] = left_out(rates, is_usable, index["tier"][port], index["hardware"][port])
+        busiest = np.argsort(-sums.sum(axis=2), axis=1, kind="stable")[:, :MOST_PORTS]
+        chosen = np.arange(len(port))[:, None], np.sort(busiest, axis=1)
+    port = port[chosen]
+    found[chosen] = left_out(
+        rates[chosen], sums[chosen], is_usable, index["tier"][port], index["hardware"][port]
+    )
     return found
 
 
-def left_out(rates: Floats, is_usable: Mask, tier: Ints, hardware: Ints) -> Mask:
+def left_out(rates: Singles, sums: Singles, is_usable: Mask, tier: Ints, hardware: Ints) -> Mask:
     """`rates` is [router, port, direction, window], and zero in the windows that are not usable."""
     found = np.zeros(tier.shape, bool)
     # A part of a port's traffic fits under it, in each direction, and the parts together come to all of it.
-    sums, count = rates.sum(axis=3), tier.shape[1]
-    fits = (sums[:, None] <= (1 + OVERHEAD) * sums[:, :, None]).all(axis=3) & ~np.eye(count, dtype=bool)
-    fits &= sums.any(axis=2)[:, None]
-    is_covered = (fits @ sums >= (1 - OVERHEAD) * sums).all(axis=2) & sums.any(axis=2)
+    count, (rx, tx) = tier.shape[1], np.ascontiguousarray(np.moveaxis(sums, 2, 0))
+    fits = (rx[:, None] <= (1 + OVERHEAD) * rx[..., None]) & (tx[:, None] <= (1 + OVERHEAD) * tx[..., None])
+    fits &= (rx + tx > 0)[:, None] & ~np.eye(count, dtype=bool)
+    is_covered = rx + tx > 0
+    for each_way in (rx, tx):
+        is_covered &= np.einsum("rwp,rp->rw", fits, each_way) >= (1 - OVERHEAD) * each_way
     router, whole = np.nonzero(is_covered & (tier == tier.min(axis=1, keepdims=True)))
-    each = np.arange(len(router))
+    if not len(each := np.arange(len(router))):
+        return found
     rates, usable, kinds, fits = rates[router], is_usable[router], hardware[router], fits[router, whole]
     own, kind = rates[each, whole], kinds[each, whole][:, None]
     fits &= (rates > (1 + 2 * OVERHEAD) * own[:, None]).mean(axis=(2, 3)) <= 0.1
@@ -114,14 +128,15 @@ def left_out(rates: Floats, is_usable: Mask, tier: Ints, hardware: Ints) -> Mask
     return found
 
 
-def explain(own: Floats, rates: Floats, usable: Mask, fits: Mask) -> Mask:
+def explain(own: Singles, rates: Singles, usable: Mask, fits: Mask) -> Mask:
     """For each port's `own` rates, which of the others that fit add up to it; none if there are no such."""
     counts = usable.sum(axis=1)
 
-    def swings(values: Floats) -> Floats:
+    def swings(values: Singles) -> Singles:
         """[case, port, direction and window]: the distance from the mean."""
         mean = values.sum(axis=3, keepdims=True) / np.maximum(counts, 1)[:, None, None, None]
-        return ((values - mean) * usable[:, None, None]).reshape(*values.shape[:2], 4 * PAGE_WINDOWS)
+        moves: Singles = (values - mean) * usable[:, None, None]
+        return moves.reshape(*values.shape[:2], -1)
 
     each, moves, target = np.arange(len(own)), swings(rates), swings(own[:, None])[:, 0]
     # The level counts a little too, or a steady part would never be taken in.
@@ -151,6 +166,6 @@ def explain(own: Floats, rates: Floats, usable: Mask, fits: Mask) -> Mask:
     return explained
 
 
-def adds_up(own: Floats, summed: Floats) -> Mask:
+def adds_up(own: Singles, summed: Singles) -> Mask:
     close: Mask = np.abs(own - summed).sum(axis=(1, 2)) < OVERHEAD * own.sum(axis=(1, 2))
     return close

@@ -16,11 +16,20 @@ import numpy as np
 from schemas.columns import Ints, Mask, ranges, run_starts
 from schemas.limits import MAX_WINDOW_SAMPLES
 from streams.batch import Measurements
-from streams.series.keys import HOUR_MS, NO_KEYS, TIME_BITS, TIME_MASK, Intervals, coarser, union
+from streams.series.keys import (
+    HOUR_MS,
+    NO_KEYS,
+    TIME_MASK,
+    Intervals,
+    coarser,
+    series_of,
+    time_of,
+    union,
+)
 
 HOLD_MS = 2 * HOUR_MS
 # Small runs are merged this many at a time, for as long as they came within this time of each other.
-MERGED_RUNS, MERGED_WITHIN_MS = 8, 900_000
+MERGED_RUNS, MERGED_WITHIN_MS, MERGED_SAMPLES = 8, 900_000, 1_000_000
 
 
 @dataclass
@@ -29,11 +38,11 @@ class Samples(Measurements):
 
     @property
     def series(self) -> Ints:
-        return self.key >> TIME_BITS
+        return series_of(self.key)
 
     @property
     def time_ms(self) -> Ints:
-        return self.key & TIME_MASK
+        return time_of(self.key)
 
 
 class Run(NamedTuple):
@@ -78,15 +87,18 @@ class SampleLog:
         while len(last := self.runs[-MERGED_RUNS:]) == MERGED_RUNS:
             if last[0].merges != last[-1].merges or now_ms - last[0].arrived_at_ms > MERGED_WITHIN_MS:
                 break
+            if sum(len(run.samples) for run in last) > MERGED_SAMPLES:
+                break
             merged = self.ordered([run.samples for run in last])
             self.runs[-MERGED_RUNS:] = self.run(merged, last[-1].arrived_at_ms, last[-1].merges + 1)
 
     def ordered(self, parts: list[Samples]) -> Samples:
         """Sort, and drop copies and floods. Readings that differ under one key stay, the greatest first."""
         samples = Samples.join(parts or [Samples.empty()])
-        if (samples.key[1:] <= samples.key[:-1]).any():
+        if (samples.key[1:] < samples.key[:-1]).any():
             # The stable sort merges the stretches that are in order already, which is most of the work.
-            samples = self.without_copies(samples[np.argsort(samples.key, kind="stable")])
+            samples = samples[np.argsort(samples.key, kind="stable")]
+        samples = self.without_copies(samples)
         key, limit = samples.key, MAX_WINDOW_SAMPLES
         if (key[limit:] - key[:-limit] < self.window_ms).any():
             window = coarser(key, self.window_ms)
@@ -95,22 +107,33 @@ class SampleLog:
             self.crowded, samples = union(self.crowded, window[excess]), samples[~excess]
         return samples
 
+    def overflow(self, window: Ints) -> Mask:
+        """Which samples of one batch, given their windows' keys, come after those have reached the limit."""
+        order, limit, excess = (
+            np.argsort(window, kind="stable"),
+            MAX_WINDOW_SAMPLES,
+            np.zeros(len(window), bool),
+        )
+        excess[order[limit:][window[order[limit:]] == window[order[:-limit]]]] = True
+        self.crowded = union(self.crowded, window[excess])
+        return excess
+
     def without_copies(self, samples: Samples) -> Samples:
         repeated = samples.key[1:] == samples.key[:-1]
         if not repeated.any():
             return samples
         tied = np.flatnonzero(np.append(repeated, False) | np.append(False, repeated))
         rivals, order = samples[tied], np.arange(len(samples))
-        values = [rivals.tx_rest, np.nan_to_num(rivals.tx, nan=-1), rivals.rx_rest, rivals.rx]
-        rank = np.stack([*values, rivals.mode > 0, rivals.if_index])
-        best = np.lexsort([~rivals.mode, -np.nan_to_num(rivals.uptime_s, nan=-1), *-rank, rivals.key])
+        tx, uptime_s = (np.nan_to_num(each, nan=-1) for each in (rivals.tx, rivals.uptime_s))
+        rank = np.array([rivals.tx_rest, tx, rivals.rx_rest, rivals.rx, rivals.mode > 0, rivals.if_index])
+        best = np.lexsort((~rivals.mode, -uptime_s, *-rank, rivals.key))
         order[tied] = tied[best]
         copies = tied[1:][~np.diff(rank[:, best]).any(axis=0) & (np.diff(rivals.key) == 0)]
         self.count("duplicate", samples.key[copies])
         return samples[np.delete(order, copies)]
 
     def within(self, wanted: Intervals) -> Samples:
-        parts, first_ms, last_ms = [], wanted.first & TIME_MASK, wanted.last & TIME_MASK
+        parts, first_ms, last_ms = [], time_of(wanted.first), time_of(wanted.last)
         for run in self.runs:
             near = (first_ms <= run.last_ms) & (last_ms >= run.first_ms)
             if near.any():
@@ -132,9 +155,9 @@ class SampleLog:
         kept = np.flatnonzero(self.near_gaps(key, gap_ms) | (samples.time_ms >= keep_from_ms[samples.series]))
         cuts = np.flatnonzero(np.diff(kept) > 1)
         sealed = self.sealed.merged(Intervals(key[kept[cuts]] + 1, key[kept[cuts + 1]] - 1))
-        self.sealed = sealed[sealed.last & TIME_MASK >= drop_before_ms[sealed.last >> TIME_BITS]]
+        self.sealed = sealed[time_of(sealed.last) >= drop_before_ms[series_of(sealed.last)]]
         self.runs[:0] = self.run(samples[kept], 0)
-        self.counted = self.counted[self.counted & TIME_MASK >= keep_from_ms[self.counted >> TIME_BITS]]
+        self.counted = self.counted[time_of(self.counted) >= keep_from_ms[series_of(self.counted)]]
 
     def near_gaps(self, key: Ints, gap_ms: int) -> Mask:
         """The samples in a window at the edge of a gap, and two more on each side, which bear on it."""

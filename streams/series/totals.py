@@ -1,84 +1,165 @@
 """Each router's total, as a pure function of its ports' windows in the history.
 
 A total is summed afresh whenever one of its ports' windows changes, so ports may come in any order.
+
+    eth0     o  o  o  o  o  o  o  ...  o  o
+    wlan0    o  o  o  (stops: missed for an hour)
+    total    o  o  o  partial  ...     p  o
 """
+
+from dataclasses import dataclass
 
 import numpy as np
 
-from schemas.columns import Ints, Mask, ranges, run_starts
-from streams.series.history import CELL, COVERAGE_STEPS, Cells, Pages
+from schemas.columns import Columns, Ints, Mask, ranges, run_starts
+from streams.series.history import CELL, COVERAGE_STEPS, PAGE_WINDOWS, Cells, History, Pages
 from streams.series.index import SeriesIndex
 from streams.series.interfaces import Tier
-from streams.series.keys import TIME_BITS, TIME_MASK, Intervals, keys
-from streams.series.repeats import is_repeat
+from streams.series.keys import NO_KEYS, TIME_MASK, Intervals, coarser, finer, keys, series_of, time_of
+from streams.series.repeats import is_repeat, review
 from streams.series.windows import WindowStatus
 
-
-def sum_ports(
-    key: Ints, index: SeriesIndex, windows: Pages, repeats: Pages, lost: Intervals, hour: int
-) -> Cells:
-    """The totals for sorted keys of routers' windows. An hour has `hour` windows.
-
-    `lost` holds ports' windows that were measured, and have since been dropped.
-    """
-    starts = run_starts(key >> TIME_BITS)
-    ports, router = index.ports_of(key[starts] >> TIME_BITS)
-    counts = np.diff(starts, append=len(key))[router]
-    # Each part is one port's share in one total, and `total` says in which.
-    port, total = np.repeat(ports, counts), ranges(starts[router], counts)
-    number = key[total] & TIME_MASK
-    if not (has_begun := number >= index["first"][port]).all():
-        port, total, number = port[has_begun], total[has_begun], number[has_begun]
-    part = keys(port, number)
-    cells = windows.cells(part)
-
-    is_share, is_empty = index["is_share"][port] > 0, cells["status"] == WindowStatus.EMPTY
-    is_absent = cells["status"] == WindowStatus.PARTIAL
-    is_present = ~is_empty & ~is_absent
-    # Neighbours come and go, so only a whole port is missed.
-    if len(empty := np.flatnonzero(is_empty & ~is_share)):
-        last = last_windows(part[empty], windows, hour)
-        is_missed = number[empty] - last <= hour
-        is_missed &= ~is_renamed(index, port, total, is_present & ~is_share, empty, last, is_missed)
-        is_absent[empty] = is_missed | lost.overlap(part[empty], part[empty])
-    counts_in = (is_present | is_absent) & ~is_repeat(repeats, part, key[total])
-    if len(shares := np.flatnonzero(is_share & (index["parent"][port] >= 0))):
-        whole = keys(index["parent"][port[shares]], number[shares])
-        counts_in[shares] &= ~np.isin(whole, part[~is_share & (is_present | is_absent)])
-    tier, lowest = index["tier"][port], np.full(len(key), len(Tier))
-    np.minimum.at(lowest, total[counts_in], tier[counts_in])
-    counts_in &= tier == lowest[total]
-
-    rows = np.flatnonzero(counts_in & is_present)
-    sums = add_up(cells.take(rows), total[rows], np.bincount(total[counts_in], minlength=len(key)))
-    is_new = (index["first"][port[rows]] == number[rows]) & ~is_share[rows]
-    if is_new.any():
-        # A port that hands over to another within a window would be counted twice, at its rate while it ran.
-        new, old = np.zeros(len(key), np.int64), np.full(len(key), COVERAGE_STEPS)
-        np.maximum.at(new, total[rows[is_new]], cells["coverage"][rows[is_new]])
-        np.minimum.at(old, total[rows[~is_new]], cells["coverage"][rows[~is_new]])
-        sums["status"][(new > 0) & (new + old <= COVERAGE_STEPS)] = WindowStatus.PARTIAL
-    return sums
+# When the choice of ports changes, this many windows of the past are summed again at a time.
+OUTDATED_WINDOWS = 500_000
 
 
-def last_windows(empty: Ints, windows: Pages, hour: int) -> Ints:
-    """For each empty window, the number of its port's last one before, or 0 if that is over an hour back."""
-    starts = run_starts(empty - np.arange(len(empty)))
-    earlier = empty[starts, None] - np.arange(1, hour + 1)
-    is_filled = windows.cells(earlier.ravel())["status"].reshape(earlier.shape) != WindowStatus.EMPTY
-    return np.repeat(((earlier & TIME_MASK) * is_filled).max(axis=1), np.diff(starts, append=len(empty)))
+@dataclass
+class Parts(Columns):
+    """Each is one port's window, as a part of the total in row `total`."""
+
+    port: Ints
+    number: Ints
+    total: Ints
 
 
-def is_renamed(
-    index: SeriesIndex, port: Ints, total: Ints, is_present: Mask, empty: Ints, last: Ints, is_missed: Mask
-) -> Mask:
-    """For the empty parts, whether as many new ports of their tier have begun since as are missed."""
-    group = total * len(Tier) + index["tier"][port]
-    stopped = np.zeros(group.max() + 1, np.int64)
-    np.maximum.at(stopped, group[empty[is_missed]], last[is_missed])
-    begun = np.bincount(group[is_present & (index["first"][port] >= stopped[group])], minlength=len(stopped))
-    renamed: Mask = (begun >= np.bincount(group[empty[is_missed]], minlength=len(stopped)))[group[empty]]
-    return renamed
+class Totals:
+    def __init__(self, index: SeriesIndex, history: History) -> None:
+        self.index, self.history, self.window_ms = index, history, history.window_s * 1000
+        self.hour = max(3600 // history.window_s, 1)
+        self.repeats = Pages(np.dtype(bool))
+        """For each series and page of windows, the verdict of `streams.series.repeats`."""
+
+    def affected(self, changed: Ints, origin: int) -> Ints:
+        """The keys of the closed totals that must be summed again, now that these windows have changed."""
+        index = self.index
+        changed = changed[index["ports"][index["router"][series_of(changed)]] > 0]
+        changed = keys(index["router"][series_of(changed)], time_of(changed))
+        edges = np.append(run_starts(changed - np.arange(len(changed))), len(changed))
+        outdated = np.flatnonzero(index["outdated"])[: OUTDATED_WINDOWS // self.history.kept + 1]
+        if not len(changed) and not len(outdated):
+            return NO_KEYS
+        index["outdated"][outdated] = False
+        oldest = min(self.history.windows, default=0) * PAGE_WINDOWS
+        whole = Intervals(
+            keys(outdated, index["first"][outdated].clip(oldest, TIME_MASK)), keys(outdated, TIME_MASK)
+        )
+        spans = self.closed(
+            whole.merged(Intervals(changed[edges[:-1]], changed[edges[1:] - 1] + self.hour)), origin
+        )
+
+        # A page's windows are evidence for the next page too.
+        evidence = self.closed(Intervals(spans.first, spans.last + PAGE_WINDOWS), origin)
+        pages = Intervals(
+            coarser(evidence.first, PAGE_WINDOWS), coarser(evidence.last, PAGE_WINDOWS)
+        ).merged()
+        judged = review(pages.keys(), index, self.history.windows, self.repeats)
+        around = Intervals(finer(judged - 1, PAGE_WINDOWS), finer(judged + 2, PAGE_WINDOWS) - 1)
+        return spans.merged(self.closed(around, origin)).keys()
+
+    def closed(self, spans: Intervals, origin: int) -> Intervals:
+        """Cut stretches of routers' windows short at the last that has samples and has closed."""
+        router = series_of(spans.first)
+        newest = self.index["newest_ms"][router] // self.window_ms
+        last = np.minimum(spans.last, keys(router, np.minimum(newest, np.maximum(newest, origin) - 1)))
+        return Intervals(spans.first, last)[spans.first <= last]
+
+    def sum(self, key: Ints) -> Cells:
+        """The totals for sorted keys of routers' windows."""
+        index, starts = self.index, run_starts(series_of(key))
+        ports, router = index.ports_of(series_of(key[starts]))
+        counts = np.diff(starts, append=len(key))[router]
+        total = ranges(starts[router], counts)
+        parts = Parts(np.repeat(ports, counts), time_of(key)[total], total)
+        if not (has_begun := parts.number >= index["first"][parts.port]).all():
+            parts = parts[has_begun]
+        part = keys(parts.port, parts.number)
+        cells = self.history.windows.cells(part)
+
+        status, is_share = np.ascontiguousarray(cells["status"]), (index["is_share"] > 0)[parts.port]
+        is_present = (status == WindowStatus.OBSERVED) | (status == WindowStatus.INTERPOLATED)
+        is_due = status != WindowStatus.EMPTY
+        # Neighbours come and go, so only a whole port is missed.
+        if len(empty := np.flatnonzero(~is_due & ~is_share)):
+            is_due[empty] = self.is_missed(parts[empty], parts[is_present & ~is_share])
+        if len(
+            shares := np.flatnonzero(is_share & (index["parent"] >= 0)[parts.port] if is_share.any() else [])
+        ):
+            whole = keys(index["parent"][parts.port[shares]], parts.number[shares])
+            is_due[shares] &= ~np.isin(whole, part[is_due & ~is_share])
+        if self.repeats:
+            is_due &= ~is_repeat(self.repeats, part, key[parts.total])
+        is_due &= is_lowest(np.where(is_due, index["tier"][parts.port], len(Tier)), parts.total)
+
+        expected = np.bincount(parts.total[is_due], minlength=len(key))
+        if not (is_counted := is_due & is_present).all():
+            parts, cells = parts[is_counted], cells.take(np.flatnonzero(is_counted))
+        sums = add_up(cells, parts.total, expected)
+        sums["status"][self.handovers(parts, cells)] = WindowStatus.PARTIAL
+        return sums
+
+    def is_missed(self, empty: Parts, present: Parts) -> Mask:
+        """Whether each port reported in the hour before, and no new port has taken its place."""
+        index, key = self.index, keys(empty.port, empty.number)
+        starts = run_starts(key - np.arange(len(key)))
+        earlier = key[starts, None] - np.arange(1, self.hour + 1)
+        is_filled = self.history.windows.cells(earlier.ravel())["status"].reshape(earlier.shape) > 0
+        last = np.repeat((time_of(earlier) * is_filled).max(axis=1), np.diff(starts, append=len(key)))
+        is_missed = empty.number - last <= self.hour
+
+        # Ports were renamed if as many of their tier have begun since as have stopped.
+        lost, found = (each.total * len(Tier) + index["tier"][each.port] for each in (empty, present))
+        stopped = np.zeros(max(lost.max(), found.max(initial=0)) + 1, np.int64)
+        np.maximum.at(stopped, lost[is_missed], last[is_missed])
+        begun = np.bincount(found[index["first"][present.port] >= stopped[found]], minlength=len(stopped))
+        is_missed &= (begun < np.bincount(lost[is_missed], minlength=len(stopped)))[lost]
+        # The port may well have had a window that has been dropped since.
+        is_dropped = empty.number < np.minimum(
+            self.history.dropped_before, index["sampled_ms"][empty.port] // self.window_ms
+        )
+        missed: Mask = is_missed | is_dropped
+        return missed
+
+    def handovers(self, parts: Parts, cells: Cells) -> Ints:
+        """The totals in which a new port takes over from another, and both rates would stand for it all."""
+        is_new = (self.index["first"][parts.port] == parts.number) & (self.index["is_share"][parts.port] == 0)
+        near = np.flatnonzero(np.isin(parts.total, parts.total[is_new]))
+        totals, total = np.unique(parts.total[near], return_inverse=True)
+        coverage, is_new = cells["coverage"][near].astype(np.int64), is_new[near]
+        new, old = np.zeros(len(totals), np.int64), np.full(len(totals), COVERAGE_STEPS)
+        np.maximum.at(new, total[is_new], coverage[is_new])
+        np.minimum.at(old, total[~is_new], coverage[~is_new])
+        return totals[(new > 0) & (old > 0) & (new + old <= COVERAGE_STEPS)]
+
+    def counted(self, ports: Ints, origin: int) -> Mask:
+        """Which of all some routers' ports make up their totals, as of the last window before `origin`."""
+        index, router = self.index, self.index["router"][ports]
+        number = np.minimum(index["newest_ms"][router] // self.window_ms, origin) - 1
+        counts = (index["parent"][ports] < 0) & ~is_repeat(
+            self.repeats, keys(ports, number), keys(router, number)
+        )
+        counted: Mask = counts & is_lowest(np.where(counts, index["tier"][ports], len(Tier)), router)
+        return counted
+
+    def forget(self, origin: int) -> None:
+        oldest = min(self.history.windows, default=origin // PAGE_WINDOWS) // PAGE_WINDOWS - 1
+        self.repeats.drop([number for number in self.repeats if number < oldest])
+
+
+def is_lowest(tier: Ints, group: Ints) -> Mask:
+    lowest = np.full(group.max(initial=0) + 1, len(Tier))
+    np.minimum.at(lowest, group, tier)
+    found: Mask = tier == lowest[group]
+    return found
 
 
 def add_up(parts: Cells, total: Ints, expected: Ints) -> Cells:

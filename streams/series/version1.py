@@ -13,7 +13,7 @@ import numpy as np
 from safetensors.numpy import load
 
 from streams.series.history import CELL, PAGE_WINDOWS, Basis, Page
-from streams.series.index import NEVER, SeriesIndex
+from streams.series.index import NEVER
 from streams.series.keys import HOUR_MS, TIME_BITS, TIME_MASK, keys
 from streams.series.samples import Samples
 from streams.series.traffic import MeshTraffic
@@ -33,9 +33,11 @@ def migrate(blocks: Mapping[str, bytes | memoryview], traffic: MeshTraffic) -> l
         return []
     names, columns = msgspec.msgpack.decode(blocks["names"], type=OldNames), load(bytes(blocks["columns"]))
     totals = [None if name is None else (name, "", "") for name in names.routers]
-    index = traffic.index = SeriesIndex(traffic.index.chosen, totals)
+    index = traffic.index
+    index.restore(list(totals))
     index["router"][:] = np.arange(len(totals))
     series = np.array([index.admit((*port, "")) if port else -1 for port in names.ports], np.int64)
+    index.rename()
     for column in ("newest_ms", "heard_ms", "arrived_ms", "first"):
         index[column][: len(totals)] = columns[f"router.{column}"]
     np.maximum.at(index["reported_ms"], series[series >= 0], columns["port.newest_ms"][series >= 0])
@@ -50,7 +52,7 @@ def migrate(blocks: Mapping[str, bytes | memoryview], traffic: MeshTraffic) -> l
         if kind in ("samples", "imported"):
             old = load(bytes(block))
             key = keys(series[old["key"] >> (TIME_BITS + 1)], old["key"] & TIME_MASK)
-            traffic.pending.append(Samples.of(len(key), **old | {"key": key})[key >= 0])
+            traffic.builder.pending.append(Samples.of(len(key), **old | {"key": key})[key >= 0])
         elif kind == "page":
             old_cells = np.frombuffer(block, OLD_CELL).reshape(PAGE_WINDOWS, -1).T
             page = Page(None, np.zeros((len(old_cells) + 1, PAGE_WINDOWS), CELL))
@@ -68,5 +70,5 @@ def migrate(blocks: Mapping[str, bytes | memoryview], traffic: MeshTraffic) -> l
         used.append(name)
     has_windows = index["first"] < NEVER
     index["oldest_ms"][has_windows] = index["first"][has_windows] * traffic.window_ms
-    traffic.added_at_ms, traffic.is_urgent = int(index["heard_ms"].max(initial=0)), True
+    traffic.builder.pending_at_ms, traffic.is_urgent = int(index["heard_ms"].max(initial=0)), True
     return used

@@ -18,7 +18,18 @@ from schemas.columns import Columns, Floats, Ints, compact, ranges, run_starts
 from streams.batch import Mode
 from streams.series.conflicts import counter_conflicts, rate_conflicts, untied, with_dead_rows_added
 from streams.series.counters import FALL, Repairs, Spans, counter_spans
-from streams.series.keys import HOUR_MS, NO_KEYS, TIME_BITS, TIME_MASK, Intervals, coarser, finer, keys, union
+from streams.series.keys import (
+    HOUR_MS,
+    NO_KEYS,
+    TIME_BITS,
+    Intervals,
+    coarser,
+    finer,
+    keys,
+    series_of,
+    time_of,
+    union,
+)
 from streams.series.samples import Samples
 
 # Series are worked through a few at a time, so that the many passes over their samples stay in the cache.
@@ -48,11 +59,11 @@ class Windows(Columns):
 
     @property
     def owner(self) -> Ints:
-        return self.key >> TIME_BITS
+        return series_of(self.key)
 
     @property
     def number(self) -> Ints:
-        return self.key & TIME_MASK
+        return time_of(self.key)
 
     def ordered(self) -> "Windows":
         return self if (self.key[1:] >= self.key[:-1]).all() else self[np.argsort(self.key, kind="stable")]
@@ -93,7 +104,7 @@ def chunk_windows(samples: Samples, window_ms: int) -> Findings:
     filled = finer(windows.key[windows.coverage == 0] if len(windows) > len(measured) else NO_KEYS, window_ms)
     if len(conflicts):
         spans = Intervals(coarser(conflicts.first, window_ms), coarser(conflicts.last, window_ms)).merged()
-        key = ranges(spans.first, spans.last - spans.first + 1)
+        key = spans.keys()
         windows = first_of(uniform(key, [np.zeros(len(key))] * 3, WindowStatus.PARTIAL), windows)
     return Findings(windows, repairs, conflicts, np.concatenate([rough, filled, *repairs.values()]))
 
@@ -130,27 +141,32 @@ def has_several_indexes(samples: Samples) -> bool:
 
 def changes_of_index(samples: Samples) -> Ints:
     indexed = samples.if_index > 0
-    key, if_index = samples.key[indexed], samples.if_index[indexed]
-    return key[1:][(if_index[1:] != if_index[:-1]) & (np.diff(key >> TIME_BITS) == 0)]
+    key: Ints = samples.key[indexed]
+    if_index = samples.if_index[indexed]
+    return key[1:][(if_index[1:] != if_index[:-1]) & (np.diff(series_of(key)) == 0)]
 
 
 def measure_each_index(samples: Samples, window_ms: int) -> Findings:
     """Readings of one name under different ifIndex are separate counters, whose rates add."""
     changes = changes_of_index(samples)
-    if_index = samples.if_index * np.isin(samples.series, changes >> TIME_BITS)
+    if_index = samples.if_index * np.isin(samples.series, series_of(changes))
     owners, counter = np.unique(keys(samples.series, if_index.astype(np.int64)), return_inverse=True)
     apart = replace(samples, key=keys(counter, samples.time_ms))[np.argsort(counter, kind="stable")]
     windows, repairs, conflicts, rough = measure_series(apart, window_ms)
 
     def restored(key: Ints) -> Ints:
-        return keys(owners[key >> TIME_BITS] >> TIME_BITS, key & TIME_MASK)
+        return keys(owners[series_of(key)] >> TIME_BITS, time_of(key))
 
     order = np.argsort(restored(windows.key), kind="stable")
     windows, key = windows[order], restored(windows.key[order])
     starts, begins = run_starts(key), run_starts(apart.series)
-    rates = (np.add.reduceat(each, starts) for each in (windows.total_bps, windows.tx_bps, windows.rx_bps))
-    worst = (np.maximum.reduceat(each, starts) for each in (windows.status, windows.lookahead))
-    summed = Windows(key[starts], *rates, np.minimum.reduceat(windows.coverage, starts), *worst)
+    total, tx, rx = (
+        np.add.reduceat(each, starts) for each in (windows.total_bps, windows.tx_bps, windows.rx_bps)
+    )
+    status, lookahead = (np.maximum.reduceat(each, starts) for each in (windows.status, windows.lookahead))
+    summed = Windows(
+        key[starts], total, tx, rx, np.minimum.reduceat(windows.coverage, starts), status, lookahead
+    )
     # Where one counter takes over from another, their rates are not of the same seconds.
     first_ms, last_ms = (apart.time_ms[at][windows.owner] for at in (begins, np.append(begins[1:], 0) - 1))
     together = np.maximum.reduceat(first_ms, starts) <= np.minimum.reduceat(last_ms, starts)

@@ -41,7 +41,7 @@ def test_a_router_silent_for_the_whole_history_is_forgotten_with_its_links(live)
 
 def test_memory_and_saved_state_level_off_over_a_hundred_days_of_churn(monkeypatch):
     # A day passes in two seconds here.
-    for module in ("streams.series.traffic", "streams.rounds.mesh"):
+    for module in ("streams.series.builder", "streams.rounds.mesh"):
         monkeypatch.setattr(f"{module}.HOLD_MS", 1_000)
     live, sizes = Live(), []
     for day in range(105):
@@ -53,7 +53,7 @@ def test_memory_and_saved_state_level_off_over_a_hundred_days_of_churn(monkeypat
         live.published.clear()
         live.save()
         traffic = live.mesh.traffic
-        held = sum(page.cells.nbytes for page in traffic.history.windows.values()), len(traffic.samples)
+        held = sum(page.cells.nbytes for page in traffic.history.windows.values()), len(traffic.builder.log)
         sizes.append([sum(map(len, live.blocks.values())), *held, len(live.mesh.links.names)])
     assert len(live.forgotten) > 40
     assert (np.max(sizes[-10:], axis=0) <= 1.02 * np.max(sizes[:-10], axis=0)).all()

@@ -112,7 +112,7 @@ def test_a_flood_of_samples_is_refused_and_not_held():
     live = Live()
     for start in (0, 50):
         live.feed([rate(start + at / 100, 1) for at in range(5000)])
-    assert len(live.mesh.traffic.samples) == MAX_WINDOW_SAMPLES
+    assert len(live.mesh.traffic.builder.log) == MAX_WINDOW_SAMPLES
     assert {refusal.code for refusal in live.refusals} == {"too_frequent"}
 
 
