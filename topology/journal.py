@@ -72,6 +72,8 @@ class Journal:
             for name, block in blocks.items()
             if name.startswith("links/")
         }
+        if any(block.format > FORMAT for block in saved.values()):
+            raise ValueError("A newer worker saved this link table: upgrade this one.")
         if saved:
             numbers = table.number([pa.array(block.names) for block in saved.values()])
             for (block_name, block), own_numbers in zip(saved.items(), numbers, strict=True):

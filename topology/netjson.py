@@ -123,13 +123,13 @@ class TopologyFeed:
         if now_ms < self.news_at_ms and not at_once:
             return
         rows = self.table.rows()
+        self.news_at_ms = now_ms + int(np.clip(len(rows) * NEWS_MS_PER_LINK, *NEWS_EVERY_MS))
         with_drift = now_ms >= self.drift_at_ms
         if (self.version, self.max_bytes) == (self.table.version, max_bytes) and not (
             self.has_drifted and with_drift
         ):
             return
         self.version, self.max_bytes = self.table.version, max_bytes
-        self.news_at_ms = now_ms + int(np.clip(len(rows) * NEWS_MS_PER_LINK, *NEWS_EVERY_MS))
         if with_drift:
             self.drift_at_ms = now_ms + int(np.clip(len(rows) * DRIFT_MS_PER_LINK, *DRIFT_EVERY_MS))
         for name, pages in self.follow_names():

@@ -37,6 +37,7 @@ from topology.reports import (
     work_out,
 )
 
+SLICE_RECORDS = 200_000
 TABLE_FULL = f"A mesh may have {MAX_ROUTERS:,} routers, {MAX_LINKS:,} links and {MAX_NAMES:,} names in all."
 
 
@@ -77,6 +78,11 @@ class LinkTable:
         refused = Topology()
         if not len(topology):
             return refused
+        if len(topology) > SLICE_RECORDS:
+            # Slices bound the memory, and in the order of time none is late for the log of routes.
+            order = np.argsort(topology.time_ms, kind="stable")
+            slices = np.array_split(order, len(order) // SLICE_RECORDS + 1)
+            return Topology.join(self.apply(topology[rows]) for rows in slices)
         topology = topology.with_short_routes()
         used = topology.table.schema.names
         if "latitude" in used or "longitude" in used:

@@ -99,8 +99,8 @@ class Mesh:
         if self.graph_changed and now_ms >= self.routes_due_at_ms:
             clock.route(self.routes_digest(), now_ms)
             self.graph_changed = False
-            index.face(self.links.snapshot().faces)
-            self.routes_due_at_ms = now_ms + AMEND_MS_PER_ROUTER * len(index.routers)
+            index.face((links := self.links.snapshot()).faces)
+            self.routes_due_at_ms = now_ms + AMEND_MS_PER_ROUTER * max(len(index.routers), len(links.routers))
         origin = clock.due(index, backlog, now_ms)
         if origin is None:
             return self.settle(clock.origin, now_ms) if self.is_worth_settling(now_ms) else Step()

@@ -230,3 +230,13 @@ def test_records_are_cut_by_time():
     records = decoded([via("a", "b", 120), channel(at_s=60), antenna("a", 180), antenna("a")])
     assert records.between(T0 * 1000, (T0 + 120) * 1000).position.tolist() == [1, 0]
     assert not records.between(0, 1)
+
+
+def test_a_large_shuffled_file_gives_every_change_of_route(monkeypatch):
+    monkeypatch.setattr(table_module, "SLICE_RECORDS", 50)
+    monkeypatch.setattr(table_module, "MAX_ROUTERS", 10)
+    monkeypatch.setattr(route_log, "ROOM_FOR_REPEATS", 10)
+    reports = [via("a", "bc"[minute % 50 == 7], 60 * minute) for minute in range(300)]
+    table = build(route("a", "bc"), *random.Random(1).sample(reports, len(reports)))
+    episodes = [(60 * (minute + at), hop) for minute in range(7, 300, 50) for at, hop in enumerate("cb")]
+    assert changes_of(table) == [(0, "b"), *episodes]
