@@ -46,10 +46,9 @@ def pack(batch: Batch, source: Source, behind: bool) -> Iterator[bytes]:
     """Halve the batch until each part fits a message."""
     batch = replace(batch, topology=batch.topology.with_short_routes())
     if len(batch.readings) <= ROWS_PER_MESSAGE:
-        columns = {
-            name: compact(a).astype(DTYPES[name], copy=False).data
-            for name, a in batch.readings.arrays().items()
-        }
+        # A constant column travels as one value, except for `port`, which tells the number of readings.
+        arrays = batch.readings.arrays() | {"port": batch.readings.port.copy()}
+        columns = {name: compact(a).astype(DTYPES[name], copy=False).data for name, a in arrays.items()}
         ports, topology = (batch.node_ids, batch.interfaces), batch.topology.to_bytes()
         value = msgspec.msgpack.encode(
             Envelope(FORMAT, source, behind, batch.mesh, *ports, columns, batch.peers, topology)

@@ -207,3 +207,12 @@ def test_fuzzed_records_are_each_used_or_refused(kind, changes, noise):
             mesh.add(unpack(value)[0], NOW_MS, 0)
         assert np.isfinite(mesh.traffic.whole().total_bps).all()
         assert all(0 < link.capacity_bps < np.inf for link in links_of(mesh.links).values())
+
+
+@pytest.mark.parametrize("times", [(T0, T0 + 60, T0 + 120), (T0, T0, T0)])
+def test_readings_of_one_port_all_arrive_though_one_needed_repair(times):
+    records = [{**GOOD, "timestamp": time} for time in times]
+    (batch,) = take(*records[:2], {**records[2], "uptime_s": "n/a"}).taken
+    (value,) = pack(batch, Source("mesh.traffic", 0), behind=False)
+    readings = unpack(value)[0].readings
+    assert (readings.port.tolist(), readings.time_ms.tolist()) == ([0] * 3, [1000 * time for time in times])
