@@ -3,9 +3,11 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain, islice
 from typing import Any, BinaryIO
 
+import msgspec
 import pyarrow as pa
 
 from schemas.text import decode_json
@@ -14,7 +16,7 @@ from streams.ingest.collectors.registry import JSON_FORMATS, TEXT_FORMATS, json_
 from streams.ingest.options import FORMATS, MAX_ROWS, MAX_TEXT_BYTES, Options, Unreadable
 from streams.ingest.rows import field_for
 from streams.ingest.tables.csv_text import find_header, is_table, read_csv
-from streams.ingest.tables.json_records import add_plain_lines, add_typed
+from streams.ingest.tables.json_records import add_plain, add_typed
 from streams.ingest.tables.records import TableReader
 from streams.ingest.tables.sheet import Conventions, read_parquet
 from streams.ingest.telemetry import Document, Telemetry
@@ -22,7 +24,6 @@ from streams.ingest.telemetry import Document, Telemetry
 UNKNOWN = f"it is in none of the known formats, which are {', '.join(FORMATS)}"
 TOO_LONG = f"it has a line or a JSON document of over {MAX_TEXT_BYTES >> 30} GiB: split it"
 JSON_START = re.compile(rb'^[ \t]*(\{\s*["}]|\[\s*[\[{\]])', re.MULTILINE)
-OWN_RECORD = re.compile(rb'(?=.{0,2000}"timestamp")(?!.{0,2000}"(fields|nodes)").{0,2000}"(node_id|source)"')
 FENCE = re.compile(rb"^```.*", re.MULTILINE)
 MAX_TITLE_LINES = 10
 HEAD_BYTES = 1 << 16
@@ -159,8 +160,15 @@ class Content:
             return
         data = bytearray()
         for _, piece in pieces:
-            if len(data := data.__iadd__(piece)) > MAX_TEXT_BYTES:
+            data += piece
+            if len(data) > MAX_TEXT_BYTES:
                 raise Unreadable(TOO_LONG)
+        if not title and body.startswith(b"[") and self.may_be_plain(head):
+            with suppress(msgspec.DecodeError, RecursionError):
+                entries = list(map(bytes, msgspec.json.decode(data, type=list[msgspec.Raw])))
+                if add_plain(entries, self.base + 1, self.telemetry.intake):
+                    self.formats, self.counts = {"json"}, "record"
+                    return
         skipped = title.count(b"\n")
         data[: len(title)] = b"\n" * skipped
         try:
@@ -174,11 +182,16 @@ class Content:
         else:
             yield self.base + skipped + 1, whole
 
+    def may_be_plain(self, text: bytes) -> bool:
+        """Whether it begins with a record, and no option asks for its text to be read in another way."""
+        needs_care = self.options.timezone or self.options.decimal or self.text.undecodable
+        start = text[: text.find(b"}", 0, HEAD_BYTES)] if b"}" in text[:HEAD_BYTES] else b""
+        is_record = b'"timestamp"' in start and (b'"node_id"' in start or b'"source"' in start)
+        return is_record and not (needs_care or b'"nodes"' in start or self.options.format in JSON_FORMATS)
+
     def decode_lines(self, pieces: Iterator[Document]) -> Iterator[Document]:
-        needs_options = self.options.timezone or self.options.decimal or self.options.format in JSON_FORMATS
         for first, piece in pieces:
-            is_own = OWN_RECORD.match(piece) and not (needs_options or self.text.undecodable)
-            if is_own and add_plain_lines(first, piece, self.telemetry.intake):
+            if self.may_be_plain(piece) and add_plain(piece.splitlines(), first, self.telemetry.intake):
                 self.formats.add("json")
                 continue
             for position, line in enumerate(piece.split(b"\n"), first):

@@ -1,7 +1,7 @@
 """The one route from a point's labels to its series, whichever format the labels came in."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -53,9 +53,10 @@ def address_id(address: str) -> str:
     return address.removesuffix(EXPORTER_PORT).strip("[]") if address.endswith(EXPORTER_PORT) else address
 
 
-def identify(labels: Mapping[str, str], first: str = "", of_station: bool = False) -> Labels:
+@lru_cache(maxsize=1 << 16)
+def identify(labels: tuple[tuple[str, str], ...], first: str = "", of_station: bool = False) -> Labels:
     """`first` is the label that names the router in this format, and `of_station` says whose a MAC is."""
-    given = {key: clean_label(value) for key, value in labels.items() if value and key not in CONTACTS}
+    given = {key: clean_label(value) for key, value in labels if value and key not in CONTACTS}
     keys = keys_by_field(tuple(given), first)
 
     def take(field: str) -> str:

@@ -5,7 +5,7 @@ exports. A value may come on a line, in a column or in a file of its own, so not
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -66,9 +66,11 @@ class Points:
         return self.numbers.setdefault(series, len(self.numbers))
 
     def add_point(
-        self, series: Labels, metrics: tuple[Meaning, ...], time: Any, values: Sequence[Any], position: int
+        self, series: Labels, metrics: tuple[Meaning, ...], time: Any, values: Iterable[Any], position: int
     ) -> None:
-        self._rows[metrics].append((self.number(series), time, position, *values))
+        self._rows[metrics].append(
+            (self.numbers.setdefault(series, len(self.numbers)), time, position, *values)
+        )
 
     def add_value(self, series: Labels, metric: Meaning, time: Any, value: Any, position: int) -> None:
         self.add_point(series, (metric,), time, (value,), position)

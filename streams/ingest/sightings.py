@@ -48,7 +48,7 @@ class Sightings:
 
     def router(self, at: Stamp, node_id: Any, name: Any = None, **fields: Any) -> None:
         """`fields` are an antenna record's."""
-        fields = {field: value for field, value in fields.items() if value is not None}
+        fields = fields and {field: value for field, value in fields.items() if value is not None}
         # Some owners put their e-mail address in the host name.
         if (name := text(name)) and not ("@" in name and EMAIL.search(name)):
             fields["name"] = name

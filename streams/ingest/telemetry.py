@@ -56,7 +56,10 @@ class Telemetry:
         """Yield the documents' objects, keeping `position` at the one in hand."""
         for position, document in documents:
             self.position = position
-            yield from objects(document)
+            if type(document) is dict:
+                yield document
+            else:
+                yield from objects(document)
 
     def warn(self, message: str) -> None:
         sources = self.warnings.setdefault(message, [])

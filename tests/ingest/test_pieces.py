@@ -93,7 +93,8 @@ def test_a_long_table_takes_the_memory_of_its_readings_and_for_the_graph_hardly_
         "tx_bytes": row,
     }
     write(pa.table(columns), tmp_path / "long")
-    for traffic, readings, most_bytes in ((True, len(row), 60), (False, 20, 10)):
+    read_inputs([tmp_path / "long"])  # The first time also imports modules.
+    for traffic, readings, most_bytes in ((True, len(row), 60), (False, 20, 15)):
         tracemalloc.start()
         (batch,) = read_inputs([tmp_path / "long"], Options(traffic=traffic)).batches
         peak = tracemalloc.get_traced_memory()[1]

@@ -15,6 +15,7 @@ from streams.ingest.telemetry import Document, Telemetry
 LARGEST_WHOLE_RATE = 12_500_000
 """In bytes a second. collectd divides by a nanosecond clock, so its rates are hardly ever whole numbers."""
 COUNTERS, RATES = (Meaning("rx_bytes"), Meaning("tx_bytes")), (Meaning("rx_bps", 8), Meaning("tx_bps", 8))
+ORDERS = (["rx", "tx"], ["tx", "rx"])
 LEVELS = {"signal_power": "signal_dbm", "signal_noise": "noise_dbm"}
 
 
@@ -28,8 +29,8 @@ def read_collectd(documents: Sequence[Document], telemetry: Telemetry) -> None:
     for entry in telemetry.each(documents):
         host, kind, values = text(entry.get("host")), text(entry.get("type")), listed(entry.get("values"))
         if kind == "if_octets" and entry.get("plugin") in ("interface", "snmp"):
-            names = entry.get("dsnames") or ["rx", "tx"]
-            if len(values) == 2 and names in (["rx", "tx"], ["tx", "rx"]):
+            names = entry.get("dsnames") or ORDERS[0]
+            if len(values) == 2 and names in ORDERS:
                 octets[host].append((telemetry.position, entry, values if names[0] == "rx" else values[::-1]))
             else:
                 telemetry.refuse("bad_record", "if_octets needs the values rx and tx.")
@@ -39,13 +40,14 @@ def read_collectd(documents: Sequence[Document], telemetry: Telemetry) -> None:
             telemetry.sightings.radio(host, entry.get("plugin_instance"), **{LEVELS[kind]: values[0]})
     for host, readings in octets.items():
         rates = are_rates([value for _, _, values in readings for value in values], batched)
+        ports: dict[str, Labels] = {}
         for position, entry, (rx, tx) in readings:
-            series = Labels(host, text(entry.get("plugin_instance") or entry.get("type_instance")))
+            name = text(entry.get("plugin_instance") or entry.get("type_instance"))
+            series = ports.get(name) or ports.setdefault(name, Labels(host, name))
             is_rate = rates and dig(entry, "meta", "meshcast") != "counters"
             time, metrics = (midpoint(entry), RATES) if is_rate else (entry.get("time"), COUNTERS)
             if rx is not None and tx is not None:
-                telemetry.position = position
-                telemetry.points.add_point(series, metrics, telemetry.time(time), (rx, tx), position)
+                telemetry.points.add_point(series, metrics, time, (rx, tx), position)
 
 
 def are_rates(values: list[Any], batched: bool) -> bool:

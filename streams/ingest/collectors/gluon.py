@@ -72,12 +72,12 @@ def read_node(node: dict[str, Any], written: Any, telemetry: Telemetry) -> None:
     # An offline router keeps its last counters. Dated by the file, they would read as no traffic.
     node_id, time = node_id_of(node), node.get("lastseen") or written
     at, sightings = telemetry.stamp(time), telemetry.sightings
-    read_nodeinfo(at, node_id, mapping(node.get("nodeinfo")), sightings)
-    statistics = mapping(node.get("statistics"))
+    nodeinfo, statistics, flags = map(mapping, map(node.get, ("nodeinfo", "statistics", "flags")))
+    read_nodeinfo(at, node_id, nodeinfo, sightings)
     read_traffic(node_id, time, statistics, telemetry)
-    for phy, radio in enumerate(objects(statistics.get("wireless"))):
+    for phy, radio in enumerate(objects(statistics["wireless"])) if "wireless" in statistics else ():
         sightings.radio(node_id, phy, noise_dbm=radio.get("noise"), frequency_mhz=radio.get("frequency"))
-    if node.get("online") is False or dig(node, "flags", "online") is False:
+    if node.get("online") is False or flags.get("online") is False:
         if node.get("neighbours") and at.time_ms:
             sightings.offline.add(text(node_id))
             sightings.neighbors(at._replace(time_ms=max(moment_ms(written) or 0, at.time_ms + 1)), node_id)
@@ -85,7 +85,7 @@ def read_node(node: dict[str, Any], written: Any, telemetry: Telemetry) -> None:
     if tables := mapping(node.get("neighbours")):
         read_neighbours(at, node_id, tables, sightings)
     # The VPN servers of a Freifunk mesh are its gateways.
-    is_gateway = dig(node, "nodeinfo", "vpn") is True or dig(node, "flags", "gateway") is True
+    is_gateway = nodeinfo.get("vpn") is True or flags.get("gateway") is True
     read_next_hop(at, node_id, is_gateway, statistics, sightings)
 
 

@@ -38,7 +38,7 @@ OWN_MEASUREMENTS = ("", "system", "wireless")
 def series_of(measurement: str, tags: tuple[tuple[str, str], ...]) -> Labels | None:
     """None if the point is about no router or port. Operators rename measurements, so tags decide."""
     given = dict(tags)
-    series = identify(given, "host")
+    series = identify.__wrapped__(tags, "host")
     if FACTORY_NAME.fullmatch(series.router) and series.router:
         series = series.qualified(key for key, _ in series.others if key not in LABEL_FIELDS)
     is_router = measurement == "system" or series.agent or given.keys() & {"nodeid", "source.id", "sysName"}
@@ -46,31 +46,33 @@ def series_of(measurement: str, tags: tuple[tuple[str, str], ...]) -> Labels | N
 
 
 @lru_cache(maxsize=1024)
-def metrics_of(measurement: str, fields: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[Meaning, ...]]:
-    """The fields that are read, and what they mean."""
+def metrics_of(measurement: str, fields: tuple[str, ...]) -> tuple[list[str], tuple[Meaning, ...], list[str]]:
+    """The fields that are values, what they mean, and the fields that are labels."""
     prefix = f"{measurement}." if measurement in OWN_MEASUREMENTS[1:] else ""
     known = {name: metric for name in fields if (metric := metric_named(prefix + name))}
     known = {name: metric for name, metric in known.items() if name not in LABEL_FIELDS}
-    return tuple(known), tuple(known.values())
+    return list(known), tuple(known.values()), sorted(LABEL_FIELDS.intersection(fields))
 
 
 def add_point(
     name: str, tags: dict[str, Any], fields: dict[str, Any], time: Any, telemetry: Telemetry
 ) -> None:
-    names, metrics = metrics_of(name, tuple(fields))
+    names, metrics, labels = metrics_of(name, tuple(fields))
     if not metrics:
         return
-    if not LABEL_FIELDS.isdisjoint(fields):
-        tags = {key: fields[key] for key in sorted(LABEL_FIELDS & fields.keys())} | tags
-    if series := series_of(name, tuple([(key, text(value)) for key, value in tags.items()])):
-        values = [fields[field] for field in names]
-        telemetry.points.add_point(series, metrics, telemetry.time(time), values, telemetry.position)
+    if labels:
+        tags = {key: fields[key] for key in labels} | tags
+    are_texts = set(map(type, tags.values())) == {str}
+    if series := series_of(
+        name, tuple(tags.items() if are_texts else zip(tags, map(text, tags.values()), strict=True))
+    ):
+        values = map(fields.get, names)
+        telemetry.points.add_point(series, metrics, time or telemetry.time(time), values, telemetry.position)
 
 
 def is_telegraf(sample: dict[str, Any]) -> bool:
-    return any(
-        "name" in one and type(one.get("fields")) is dict for one in objects(sample.get("metrics", sample))
-    )
+    metric = next(iter(objects(sample["metrics"])), {}) if "metrics" in sample else sample
+    return "name" in metric and type(metric.get("fields")) is dict
 
 
 def read_telegraf(documents: Sequence[Document], telemetry: Telemetry) -> None:

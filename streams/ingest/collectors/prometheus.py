@@ -1,7 +1,6 @@
 """Prometheus's text and its API's answers, with node_exporter's, OpenWrt's or snmp_exporter's series."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -10,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from schemas.columns import Floats, Mask, run_starts
+from schemas.columns import Floats, Ints
 from streams.ingest.labels import Labels, identify
-from streams.ingest.lookback import fresh_steps
+from streams.ingest.lookback import is_fresh
 from streams.ingest.loose import column_of, dig, listed, mapping, number, objects, text
 from streams.ingest.names import COUNTERS, METRIC, Meaning, metric_named
 from streams.ingest.options import Unreadable
@@ -26,6 +25,8 @@ WANTED = re.compile(
 LABEL = re.compile(r'\s*(\w+)\s*=\s*"((?:[^"\\]|\\.)*)"\s*,?')
 SSID = re.compile(r'\bssid=".*?"(?=,\s*\w+="|\s*}$),?')
 """OpenWrt writes a network's name as it is, quotes and all."""
+TARGET = ("instance", "job", "replica", "prometheus_replica")
+"""The labels of what is scraped as one."""
 MAX_SERIES_BYTES = 4_096
 MAX_SKEW_S = 120
 STALEST_S = 3_600
@@ -58,7 +59,7 @@ def metric_of(name: str, labels: Mapping[str, str], first: str = "instance") -> 
     meaning = CLOCK if name == "node_time" else metric_named(name)
     if meaning is None:
         return None
-    series = identify(labels, first, of_station="wifi_station" in name)
+    series = identify(tuple(labels.items()), first, "wifi_station" in name)
     mac = labels.get("bssid", "") if labels.get("mode") in OWN_BSSID else labels.get("address", "")
     return Metric(meaning, series, labels, mac if len(mac) == 17 and mac.strip("0:") else "")
 
@@ -198,65 +199,68 @@ def add_results(
     A range query dates each value by its step, though the scrape may be minutes older. `scrape_times` holds
     the series of `timestamp()`, which say how old; without them, only repeated values give it away.
     """
-    targets: dict[tuple[str, ...], list[tuple[Metric, Floats, Floats]]] = defaultdict(list)
-    scraped: dict[tuple[str, ...], list[tuple[Floats, Floats]]] = defaultdict(list)
-    for result in scrape_times:
-        scraped[target_of(result)].append(points_of(result, telemetry))
-    for result in results:
-        labels = {key: text(value) for key, value in mapping(result.get("metric")).items()}
-        if metric := metric_of(labels.pop("__name__", ""), labels, first):
-            targets[target_of(result)].append((metric, *points_of(result, telemetry)))
-    columns: dict[Meaning, list[tuple[Any, ...]]] = defaultdict(list)
-    for target, found in targets.items():
-        counters = [(steps, values) for metric, steps, values in found if metric.meaning.field in COUNTERS]
-        grid, times = true_times(scraped[target], counters)
-        for metric, steps, values in found:
-            series = metric.series._replace(router=metric.series.router or telemetry.source.node_id or "")
-            kept, at = lookup(grid, steps)
-            if kept.any():
-                describe(metric, series, float(times[at][0]), telemetry)
-                numbers = np.full(len(at), telemetry.points.number(series))
-                columns[metric.meaning].append((numbers, times[at], values[kept]))
-    for meaning, parts in columns.items():
-        numbers, times, values = map(np.concatenate, zip(*parts, strict=True))
-        positions = np.full(len(numbers), telemetry.position)
-        telemetry.points.add(numbers, pa.array(times), {meaning: pa.array(values)}, positions)
-    return any(meaning.field in COUNTERS for meaning in columns)
-
-
-def target_of(result: dict[str, Any]) -> tuple[str, ...]:
-    """What was scraped as one. Replicas and sites that a server federates have labels of their own."""
-    return tuple(
-        text(dig(result, "metric", key)) for key in ("instance", "job", "replica", "prometheus_replica")
+    found = [(result, metric) for result in results if (metric := metric_in(result, first))]
+    targets: dict[tuple[str, ...], int] = {}
+    index, target, time_s, value = points_of([result for result, _ in found], targets, telemetry)
+    if not len(index):
+        return False
+    meanings = {meaning: code for code, meaning in enumerate(dict.fromkeys(one.meaning for _, one in found))}
+    code = np.array([meanings[metric.meaning] for _, metric in found])[index]
+    is_counter = np.array([meaning.field in COUNTERS for meaning in meanings])[code]
+    scraped_s = scraped_at(target, time_s, *points_of(scrape_times, targets, telemetry)[1:])
+    is_dated = np.abs(time_s - scraped_s) <= STALEST_S
+    is_new = (np.diff(index, prepend=-1) != 0) | (np.diff(scraped_s, prepend=np.nan) != 0)
+    kept = (
+        is_new
+        if is_dated.all()
+        else np.where(is_dated, is_new, is_fresh(target, index, time_s, value, is_counter))
     )
+    time_s, numbers = np.where(is_dated, scraped_s, time_s), []
+    for _, metric in found:
+        series = (
+            metric.series
+            if metric.series.router
+            else metric.series._replace(router=telemetry.source.node_id or "")
+        )
+        describe(metric, series, float(time_s[0]), telemetry)
+        numbers.append(telemetry.points.number(series))
+    for meaning, wanted in meanings.items():
+        rows = np.flatnonzero(kept & (code == wanted))
+        columns, positions = {meaning: pa.array(value[rows])}, np.full(len(rows), telemetry.position)
+        telemetry.points.add(np.array(numbers)[index[rows]], pa.array(time_s[rows]), columns, positions)
+    return bool(is_counter.any())
 
 
-def points_of(result: dict[str, Any], telemetry: Telemetry) -> tuple[Floats, Floats]:
-    try:
-        steps, values = zip(*result.get("values") or [result.get("value")], strict=True)
-        return np.array(steps, np.float64).reshape(len(steps)), floats(column_of(values))
-    except (ValueError, TypeError, OverflowError):
-        telemetry.refuse("bad_series", "A series' values are not pairs of a time and a number.")
-        return np.empty(0), np.empty(0)
+def metric_in(result: dict[str, Any], first: str) -> Metric | None:
+    labels = {key: text(value) for key, value in mapping(result.get("metric")).items()}
+    return metric_of(labels.pop("__name__", ""), labels, first)
 
 
-def true_times(
-    scraped: list[tuple[Floats, Floats]], counters: list[tuple[Floats, Floats]]
-) -> tuple[Floats, Floats]:
-    """The steps that show a new scrape of one target, and the time of each such scrape."""
-    if scraped:
-        steps, times = map(np.concatenate, zip(*scraped, strict=True))
-        if len(steps) and (np.abs(steps - times) <= STALEST_S).all():
-            order = np.lexsort((-times, steps))
-            newest = order[run_starts(steps[order])]
-            new = newest[run_starts(times[newest])]
-            return steps[new], times[new]
-    fresh = fresh_steps(counters)
-    return fresh, fresh
+def points_of(
+    results: list[dict[str, Any]], targets: dict[tuple[str, ...], int], telemetry: Telemetry
+) -> tuple[Ints, Ints, Floats, Floats]:
+    """All points end to end: the index of each one's result, its target's number, its time and value."""
+    counts, numbers, steps, values = [], [], list[Any](), list[Any]()
+    for result in results:
+        try:
+            own_steps, own_values = zip(*result.get("values") or [result.get("value")], strict=True)
+        except (ValueError, TypeError):
+            telemetry.refuse("bad_series", "A series' values are not pairs of a time and a number.")
+            own_steps = own_values = ()
+        labels = mapping(result.get("metric"))
+        numbers.append(targets.setdefault(tuple(map(text, map(labels.get, TARGET))), len(targets)))
+        counts.append(len(own_steps))
+        steps += own_steps
+        values += own_values
+    index = np.repeat(np.arange(len(results)), counts)
+    time_s = np.nan_to_num(floats(column_of(steps)), posinf=0, neginf=0).clip(0, 1e11)
+    return index, np.array(numbers, np.int64)[index], time_s, floats(column_of(values))
 
 
-def lookup(grid: Floats, steps: Floats) -> tuple[Mask, Any]:
-    """Which steps are on the grid, and where."""
-    at = np.searchsorted(grid, steps)
-    found = np.append(grid, np.nan)[at] == steps
-    return found, at[found]
+def scraped_at(target: Ints, step_s: Floats, known: Ints, known_step_s: Floats, scraped_s: Floats) -> Floats:
+    """The time of the target's last scrape at each step, or NaN."""
+    steps, rank = np.unique(np.append(step_s, known_step_s), return_inverse=True)
+    keys, at = np.unique(np.append(target, known) * len(steps) + rank, return_inverse=True)
+    newest = np.full(len(keys), np.nan)
+    np.fmax.at(newest, at[len(target) :], scraped_s)
+    return newest[at[: len(target)]]

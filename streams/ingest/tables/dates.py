@@ -14,7 +14,7 @@ from schemas.columns import Ints, run_starts
 from schemas.times import to_ms
 from streams.ingest.options import Options, Unreadable
 from streams.ingest.tables.numbers import SHORTENED, split, styles_of, ungrouped
-from streams.ingest.tables.sheet import Ambiguous, Sheet, is_text
+from streams.ingest.tables.sheet import Ambiguous, Sheet, group_rows, is_text
 from streams.ingest.traffic import DECIMAL, distinct, times_ms
 
 DAY_AND_MONTH = re.compile(r"(\d\d?)([/.-]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?!\d)")
@@ -107,16 +107,6 @@ def settle_repeated_hour(
         elif not len(turns) and follows != leads:
             codes[rows] += count * (1 + leads)
     return codes
-
-
-def group_rows(columns: Sequence[pa.ChunkedArray], size: int) -> tuple[Ints, Ints]:
-    """A number for each row, the same where the columns agree, and a row for each number."""
-    group = np.zeros(size, np.int64)
-    for codes, texts in map(distinct, columns):
-        group = pa.array(group * len(texts) + codes).dictionary_encode().indices.to_numpy().astype(np.int64)
-    example = np.empty(group.max() + 1, np.int64)
-    example[group] = np.arange(size)
-    return group, example
 
 
 def zone_of(name: str | None) -> tzinfo:

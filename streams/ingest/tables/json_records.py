@@ -19,10 +19,10 @@ from streams.ingest.telemetry import Document
 NUMBERS = FIELDS - TEXTS - {"timestamp"}
 
 
-def add_plain_lines(first: int, piece: bytes, intake: Intake) -> bool:
-    """Add JSON Lines at the topics' speed, if every one is a record that needs no repair. Else add none."""
-    lines, trial = piece.removesuffix(b"\n").split(b"\n"), Intake(intake.now_ms)
-    foreign, batches = trial.add_messages(lines, range(first, first + len(lines))), trial.batches()
+def add_plain(texts: Sequence[bytes], first: int, intake: Intake) -> bool:
+    """Add JSON texts at the topics' speed, if every one is a record that needs no repair. Else add none."""
+    trial = Intake(intake.now_ms)
+    foreign, batches = trial.add_messages(texts, range(first, first + len(texts))), trial.batches()
     if trial.refusals or trial.repairs or any(line for _, line in foreign):
         return False
     for batch in batches:

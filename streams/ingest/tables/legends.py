@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from streams.ingest.names import COUNTERS, TRAFFIC, Meaning, meaning, metric_named, scale_of
 
+TOTAL = Meaning("bps", None)
 MAX_LEGEND = 1_024
 BRACES = re.compile(r"\{(.*)\}")
 LABEL = re.compile(r'([\w.]+)\s*[=:]\s*(?:"((?:[^"\\]|\\.)*)"|([^,}]*))')
@@ -65,10 +66,8 @@ def read_legend(heading: str) -> Legend | None:
     at = next((at for at in (-1, 0) if len(words) > 1 and PORT.fullmatch(words[at])), None)
     if at is not None or (metric and len(words) == 2):
         interface = words.pop(-1 if at is None else at)
-        return Legend({"node_id": " ".join(words), "interface": interface}, metric or Meaning("bps", None))
-    return (
-        Legend({}, metric, " ".join(words)) if metric else Legend({}, Meaning("bps", None), heading.strip())
-    )
+        return Legend({"node_id": " ".join(words), "interface": interface}, metric or TOTAL)
+    return Legend({}, metric, " ".join(words)) if metric else Legend({}, TOTAL, heading.strip())
 
 
 def metric_of(expression: str) -> Meaning | None:
@@ -82,7 +81,7 @@ def metric_of(expression: str) -> Meaning | None:
     if metric and RATE_OF.search(expression):
         return as_rate(metric)
     is_nameless = all(word.lower().endswith(("value", "derivative")) or len(word) == 1 for word in words)
-    return metric or (Meaning("bps", None) if is_nameless else None)
+    return metric or (TOTAL if is_nameless else None)
 
 
 def as_rate(metric: Meaning) -> Meaning:

@@ -41,6 +41,19 @@ def styles_of(digits: str) -> set[str]:
     return {style for style, pattern in STYLES.items() if pattern.fullmatch(digits)}
 
 
+def first_number(column: pa.ChunkedArray) -> tuple[str, str] | None:
+    """The digits and unit of the first cell that is a number other than zero, or else of a zero."""
+    if not (is_text(column) or pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
+        return None
+    for cells in (column[:20], column):
+        cells = cells.cast(pa.string())
+        cells = cells.filter(pc.match_substring_regex(cells, r"^\s*[-+\x{2212}]?[.,]?\d"))
+        if found := cells.filter(pc.match_substring_regex(cells, "^[^eE]*[1-9]"))[:1].to_pylist():
+            break
+    parts = next(map(split, found or cells[:1].to_pylist()), None)
+    return parts if parts and styles_of(parts[0]) else None
+
+
 def odd_cells(column: pa.ChunkedArray) -> list[str]:
     """The distinct cells that cannot be taken as they are."""
     odd = pc.or_(

@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 
 from streams.ingest.names import COUNTERS, TRAFFIC, fold, meaning
 from streams.ingest.options import Options, Unreadable
-from streams.ingest.tables.exports import NoTraffic, add_export, is_influx, label_headings, other_labels
+from streams.ingest.tables.exports import add_export, label_headings, other_labels
+from streams.ingest.tables.measures import NoTraffic, is_influx
 from streams.ingest.tables.numbers import SHORTENED
 from streams.ingest.tables.sheet import Ambiguous, Sheet, is_text
 from streams.ingest.tables.tidy import Found, columns_by_field, tidy

@@ -1,6 +1,6 @@
 """A table, or a piece of a long one, before its headings and cells are understood."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from schemas.columns import Ints
 from streams.ingest.options import MAX_COLUMNS, MAX_ROWS, Unreadable
+from streams.ingest.traffic import distinct
 
 PIECE_ROWS = 100_000
 
@@ -72,3 +73,17 @@ def is_filled(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if is_text(column):
         return pc.not_equal(pc.utf8_trim_whitespace(column), "").fill_null(False)
     return pc.is_valid(column)
+
+
+def group_rows(columns: Sequence[pa.ChunkedArray], size: int) -> tuple[Ints, Ints]:
+    """A number for each row, the same where the columns agree, and a row for each number."""
+    group = np.zeros(size, np.int64)
+    for codes, texts in map(distinct, columns):
+        group = pa.array(group * len(texts) + codes).dictionary_encode().indices.to_numpy().astype(np.int64)
+    example = np.empty(group.max() + 1, np.int64)
+    example[group] = np.arange(size)
+    return group, example
+
+
+def texts_at(columns: Sequence[pa.ChunkedArray], rows: Ints) -> Iterator[tuple[str, ...]]:
+    return zip(*(one.take(rows).cast(pa.string()).fill_null("").to_pylist() for one in columns), strict=True)

@@ -1,0 +1,137 @@
+"""Finds the cells of an export that measure something, and what they measure.
+
+long    time, host, metric, value           a legend for each distinct `metric`
+tall    time, host, bytes_recv, bytes_sent  a known metric in each column
+wide    time, roof eth0 rx, roof eth0 tx    a legend in each heading
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from schemas.columns import Ints
+from streams.ingest.names import COUNTERS, TRAFFIC, Meaning, fold, meaning, scale_of
+from streams.ingest.options import Unreadable
+from streams.ingest.tables.legends import TOTAL, Legend, as_rate, read_legend
+from streams.ingest.tables.numbers import first_number
+from streams.ingest.tables.sheet import group_rows, texts_at
+from streams.ingest.tables.tidy import Found
+
+MEASURED = TRAFFIC | {"uptime", "uptime_s", "boot_s", "quality"}
+
+
+class NoTraffic(Unreadable):
+    """This table has none, which is a fault only if no other table of its file has any."""
+
+
+@dataclass
+class Measure:
+    """The cells of one legend: a column, or some rows of the `value` column."""
+
+    heading: str
+    legend: Legend
+    rows: Ints
+    cells: pa.ChunkedArray
+
+    @property
+    def metric(self) -> Meaning:
+        return self.legend.metric
+
+    @property
+    def cells_have_unit(self) -> bool:
+        number = first_number(self.cells)
+        return bool(number and scale_of(number[1], "bps"))
+
+
+def is_influx(found: Found) -> bool:
+    """InfluxDB's exports name the measurement, and may hold any metric at all."""
+    return any(heading in ("name", "_measurement") for group in found.values() for heading, _ in group)
+
+
+def metric_columns(found: Found) -> list[pa.ChunkedArray]:
+    """In a long table, those that say what each row's value is."""
+    names = found.get("metric") or (found.get("name", []) if "value" in found else [])
+    is_long = "value" in found or "bps" in found
+    return [column for _, column in names[:1] + found.get("direction", [])[:1]] if is_long else []
+
+
+def measures_of(found: Found, size: int, has_router: bool, unit: str | None) -> list[Measure]:
+    names, values = metric_columns(found), found.get("value") or found.get("bps")
+    measures = in_rows(names, *values[0]) if names and values else in_columns(found, size, has_router)
+    measures = [with_unit(one, unit) for one in measures if is_traffic(one, has_router)]
+    fields = {one.metric.field for one in measures}
+    # Beside counters, or among a database's other metrics, a column called `In` is not worth a question.
+    if is_influx(found) or fields & COUNTERS:
+        measures = [one for one in measures if one.metric.scale or one.cells_have_unit]
+    if fields >= {"rx_bps", "tx_bps"}:
+        measures = [
+            one for one in measures if one.metric.field != "bps" or one.legend.labels or one.legend.name
+        ]
+    if not measures:
+        raise NoTraffic(
+            "no column or metric is known as traffic: call them rx_bytes and tx_bytes, or the like"
+        )
+    return without_twins(measures)
+
+
+def is_traffic(measure: Measure, has_router: bool) -> bool:
+    """Where a column names the router, a legend that names no direction is some other metric."""
+    return not (has_router and measure.metric == TOTAL and measure.legend.name)
+
+
+def in_columns(found: Found, size: int, has_router: bool) -> list[Measure]:
+    rows = np.arange(size)
+    known = [
+        Measure(heading, Legend({}, metric), rows, column)
+        for field, columns in found.items()
+        for heading, column in columns
+        if field in MEASURED and (metric := meaning(heading))
+    ]
+    if any(one.metric.field in TRAFFIC - {"bps"} for one in known):
+        return known
+    wide = [
+        Measure(heading, legend, rows, column)
+        for heading, column in found.get("", ())
+        if fold(heading) not in ("", "index") and first_number(column) and (legend := read_legend(heading))
+    ]
+    totals = [Measure(heading, Legend({}, TOTAL), rows, column) for heading, column in found.get("value", ())]
+    return [one for one in wide if is_traffic(one, has_router)] or known or totals
+
+
+def in_rows(names: list[pa.ChunkedArray], heading: str, values: pa.ChunkedArray) -> list[Measure]:
+    group, examples = group_rows(names, len(values))
+    rows_of = np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1])
+    column, measures = meaning(heading), []
+    for words, rows in zip(texts_at(names, examples), rows_of, strict=True):
+        if legend := read_legend(text := " ".join(words)):
+            if column and column.field == "bps" and legend.metric.scale is None:
+                legend = legend._replace(metric=legend.metric._replace(scale=column.scale))
+            measures.append(Measure(text, legend, rows, values.take(rows)))
+    return measures
+
+
+def with_unit(measure: Measure, unit: str | None) -> Measure:
+    """Cells in bit/s show a rate, even under a counter's name."""
+    metric = measure.metric
+    if metric.field in COUNTERS and measure.cells_have_unit:
+        metric = as_rate(metric)
+    if metric.scale is None and unit:
+        metric = metric._replace(scale=scale_of(unit, "bps"))
+    return replace(measure, legend=measure.legend._replace(metric=metric))
+
+
+def without_twins(measures: list[Measure]) -> list[Measure]:
+    """Of two spellings of one thing the first counts, but two columns of one heading must agree."""
+    kept: dict[str, Measure] = {}
+    for one in measures:
+        name = repr(one.heading[:200])
+        first = kept.setdefault(repr(one.legend._replace(metric=one.metric._replace(scale=None))), one)
+        is_twin = first is not one and (one.legend.labels or fold(first.heading) == fold(one.heading))
+        if is_twin and not first.cells.equals(one.cells):
+            fix = "name the router, the port and the direction in each, as in `roof-1 eth0 rx`"
+            raise Unreadable(f"two columns are called {name}, and they differ: {fix}")
+        number = first_number(one.cells) if first is one and one.metric.scale is None else None
+        if number and not number[1] and number[0].strip("0.,"):
+            raise Unreadable(f"{name} gives no unit: pass --unit, such as bit/s or B/s")
+    return list(kept.values())
