@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from examples.allocator import Move, Plan
+from examples.allocator import LOOK_AHEAD_STEPS, TOO_FULL, Move, Plan
 from meshcast.cli.progress import progress
 from meshcast.simulator.demand import demand
 from meshcast.simulator.mesh import DISTRICT_ROUTERS, NO_HOP, build_mesh
@@ -26,7 +26,7 @@ from models.naive import LastValue
 from schemas.outputs import LinkPrediction, Prediction
 from streams.ingest.decoder import Intake
 from streams.rounds.mesh import Mesh
-from streams.rounds.round import Round, encode, forecast_round
+from streams.rounds.round import P90, Round, encode, forecast_round
 
 WINDOW_S, DAY_WINDOWS = 300, 288
 START_S = 1_746_403_200  # a Monday
@@ -128,6 +128,9 @@ def propose(round: Round) -> list[Move]:
             new for new, old in zip(links_of(round.what_if(routes=routes)), links, strict=True) if new != old
         ]
 
+    # Making the records takes longer than the round, and with no full link there is nothing to do.
+    if not (round.links.utilisation[:, P90, :LOOK_AHEAD_STEPS] >= TOO_FULL).any():
+        return []
     links = links_of(round)
     predictions = {
         each["node_id"]: Prediction.model_validate_json(encode(each)) for each in round.router_records(0)

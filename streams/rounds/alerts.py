@@ -1,7 +1,7 @@
 """Raises and clears a mesh's alerts, from one round to the next.
 
     kind       about      raised when                                  cleared when
-    overload   a link     it is likely to overflow, or nearly full     it has been well below both for a while
+    overload   a link     it is likely to overflow, or nearly full     it is well below both
     silent     a router   it is still silent a round after two polls   it reports again
     unusual    a router   its traffic stays far outside its forecast   it is back, or has settled there
 
@@ -26,10 +26,10 @@ from streams.rounds.silence import Silence
 from streams.rounds.unusual import RAISE_WINDOWS, Expectations
 from topology.routing import find_links
 
+# An alert clears lower down than it is raised, so that a link near the threshold does not flap.
 RAISE_CHANCE, CLEAR_CHANCE = 0.27, 0.2
 # A full link throttles its traffic, so what is measured on it, and a forecast of that, may never pass 100%.
 RAISE_LOAD, CLEAR_LOAD = 0.9, 0.8
-CALM_ROUNDS = 2
 DIRECTIONS: tuple[Direction, ...] = ("both", "forward", "reverse")
 
 Key = tuple[str, str]
@@ -77,8 +77,6 @@ class Alerts(msgspec.Struct):
     mesh: str = ""
     origin_s: int = 0
     raised: dict[AlertKind, dict[Key, RaisedAlert]] = {}
-    calm: dict[Key, int] = {}
-    """For each link with an alert, how many rounds in a row have been calm."""
     silent: dict[str, Silence] = {}
     suspects: set[Key] = set()
     """The silences that the next round will raise an alert for, if they last."""
@@ -92,27 +90,25 @@ class Alerts(msgspec.Struct):
 
     def on_links(self, round: Round) -> Mask:
         """Take the next round, and return which of its links now have an alert."""
-        # A round that is sent again is not one more calm round.
-        is_new, self.mesh, self.origin_s = round.origin_s != self.origin_s, round.mesh, round.origin_s
+        self.mesh, self.origin_s = round.mesh, round.origin_s
         links, load = round.links, round.links.utilisation[:, P50].max(axis=1)
         is_judged = ~links.is_guess & ~np.isnan(load)
         is_raised: Mask = is_judged & ((links.overload_chance >= RAISE_CHANCE) | (load >= RAISE_LOAD))
         is_calm = (links.overload_chance < CLEAR_CHANCE) & (load < CLEAR_LOAD)
 
-        held, calm = list(self.calm), {}
+        held = list(self.raised.get("overload", ()))
         reasons: dict[Key, ClearedBecause] = {}
         for key, row in zip(held, rows_of(round, held), strict=True):
             if row < 0 or not is_judged[row]:
                 reasons[key] = (
                     "link_down" if row < 0 else "offline" if np.isnan(load[row]) else "capacity_unknown"
                 )
-            elif (rounds := self.calm[key] + is_new if is_calm[row] else 0) >= CALM_ROUNDS:
+            elif is_calm[row]:
                 reasons[key] = "load_fell"
             else:
-                is_raised[row], calm[key] = True, rounds
+                is_raised[row] = True
         rows = np.flatnonzero(is_raised).tolist()
         overloads = {(links.source[row], links.target[row]): overload(round, row) for row in rows}
-        self.calm = {key: calm.get(key, 0) for key in overloads}
         self.change("overload", overloads, reasons.__getitem__)
         self.tell_routers(reasons)
         return is_raised
@@ -162,7 +158,7 @@ class Alerts(msgspec.Struct):
         for kind in list(self.raised):
             self.change(kind, {}, lambda key: "forgotten")
         self.tell_routers({}, "forgotten")
-        self.calm, self.silent, self.suspects = {}, {}, set()
+        self.silent, self.suspects = {}, set()
 
     def change(
         self, kind: AlertKind, now: dict[Key, RaisedAlert], reason: Callable[[Key], ClearedBecause]

@@ -162,7 +162,7 @@ class RoundClock:
     def due(self, index: SeriesIndex, backlog: bool, now_ms: int) -> int | None:
         """The origin of the round to send now, if any. `backlog` says that more input is waiting."""
         self.backlog = backlog
-        if not index["newest_ms"].any():
+        if not self.survey and not index["newest_ms"].any():
             return None
         survey = self.surveyed(index, now_ms)
         clock_ms = now_ms + min(survey.offset_ms, 0)
@@ -184,8 +184,8 @@ class RoundClock:
         newest_ms, heard_at_ms = index["newest_ms"], index["heard_ms"]
         is_in = newest_ms >= origin * self.window_ms
         # A router that missed an origin that was skipped is no more waited for than if it had missed a round.
-        was_in = newest_ms >= self.next_origin * self.window_ms if self.next_origin != self.origin else True
-        self.awaited = np.flatnonzero(survey.usual & was_in & ~is_in)
+        skipped_ms = self.next_origin * self.window_ms if self.next_origin != self.origin else 0
+        self.awaited = survey.usual[~is_in[survey.usual] & (newest_ms[survey.usual] >= skipped_ms)]
         self.punctuality.habits.delay_ms[is_in] = 0
         self.last_in_at_ms = int(heard_at_ms[is_in].max(initial=0))
         self.next_origin, self.begun_at_ms = origin, now_ms
@@ -215,7 +215,7 @@ class RoundClock:
             return max(self.entered_at_ms + MOMENT_MS, self.sent_at_ms + pause_ms)
         delay_ms = self.punctuality.habits.delay_ms[self.awaited]
         # In a small mesh one router is a large part, and is waited for however late it usually is.
-        if 10 * len(delay_ms) <= survey.usual.sum():
+        if 10 * len(delay_ms) <= len(survey.usual):
             delay_ms = delay_ms[delay_ms <= LONGEST_LINGER_MS]
         usual_at_ms = self.begun_at_ms + int(delay_ms.max(initial=0)) + MOMENT_MS
         grace_over_at_ms = self.next_origin * self.window_ms + self.grace_ms - min(survey.offset_ms, 0)

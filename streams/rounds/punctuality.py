@@ -24,7 +24,7 @@ class Survey(NamedTuple):
     """How far the routers that set the mesh's clock have reported."""
     quorum_ms: int
     """How far nearly all of the usual routers have."""
-    usual: Mask
+    usual: Ints
     """The routers that a round waits for."""
 
 
@@ -69,13 +69,17 @@ class Punctuality:
         """`origin` is that of the newest round, or 0 before the first."""
         if more := len(index) - len(self.habits):
             self.habits = Habits.join([self.habits, Habits.blank(more)])
-        newest_ms = index["newest_ms"]
+        # Most series are ports', and only routers' have a `newest_ms`.
+        routers = np.flatnonzero(index["newest_ms"] > 0)
+        newest_ms, heard_at_ms, oldest_ms = (
+            index[name][routers] for name in ("newest_ms", "heard_ms", "oldest_ms")
+        )
         # An id that has been seen in one window only may never come again.
-        is_regular = index["oldest_ms"] // self.window_ms < newest_ms // self.window_ms
-        voters = self.voters(index, is_regular, now_ms)
+        is_regular = oldest_ms < newest_ms // self.window_ms * self.window_ms
+        voters = self.voters(newest_ms, heard_at_ms, is_regular, now_ms)
         front_ms = lead(newest_ms[voters])
 
-        is_plausible = (newest_ms > 0) & (newest_ms <= front_ms + HOUR_MS) & ~self.habits.wrong_clock
+        is_plausible = (newest_ms <= front_ms + HOUR_MS) & ~self.habits.wrong_clock[routers]
         is_near = newest_ms >= front_ms - max(grace_ms, self.polling_ms + POLL_MARGIN_MS)
         usual = is_plausible & is_regular & (newest_ms >= origin * self.window_ms)
         if not origin or not (usual & is_near).any():
@@ -83,11 +87,10 @@ class Punctuality:
         ranked_ms = np.sort(newest_ms[usual & is_near]) if (usual & is_near).any() else np.array([front_ms])
         # Nearly all is nine in ten, or all but one.
         quorum_ms = max(ranked_ms[len(ranked_ms) // 10], min(ranked_ms[:2][-1], front_ms))
-        return Survey(lead((newest_ms - index["heard_ms"])[voters]), front_ms, int(quorum_ms), usual)
+        return Survey(lead((newest_ms - heard_at_ms)[voters]), front_ms, int(quorum_ms), routers[usual])
 
-    def voters(self, index: SeriesIndex, is_regular: Mask, now_ms: int) -> Ints:
-        """The routers that set the mesh's clock. However few agree with the wall clock, they are right."""
-        newest_ms, heard_at_ms = index["newest_ms"], index["heard_ms"]
+    def voters(self, newest_ms: Ints, heard_at_ms: Ints, is_regular: Mask, now_ms: int) -> Ints:
+        """Which routers set the mesh's clock. However few agree with the wall clock, they are right."""
         offset_ms = newest_ms - heard_at_ms
         is_current = is_regular & (newest_ms > now_ms - HOUR_MS)
         is_punctual = is_current & (offset_ms >= -self.tolerance_ms) & (offset_ms <= SKEW_MS)

@@ -14,7 +14,7 @@ from tests.rounds.rig import M, Rig, channel
 def published(pipeline):
     """Two links were full, and the one to `[b]` still is."""
     rig = Rig(channel("a", "[b]", 100 * M), channel("c", "d", 100 * M), channel("e", "f"))
-    for percent in (95, 10, 10):
+    for percent in (95, 10):
         rig.round(
             **{"a": 96 * M, "[b]": 96 * M, "c": percent * M, "d": percent * M, "e": 900 * M, "f": 900 * M}
         )

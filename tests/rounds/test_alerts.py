@@ -61,20 +61,13 @@ def test_router_stays_raised_while_any_of_its_links_is():
 
 
 def test_load_that_hovers_at_the_threshold_raises_once(rig):
-    assert carry(rig, *[91, 89, 70] * 4) == [RAISED]
+    assert carry(rig, *[81, 78, 77] * 4) == [RAISED]
 
 
-def test_alert_clears_after_two_calm_rounds_in_a_row(rig):
-    assert carry(rig, 95, 10, 85, 10) == [RAISED]
+def test_alert_outlasts_the_chance_that_raised_it_and_then_clears(rig):
+    assert carry(rig, 95, 78) == [RAISED]
     assert carry(rig, 10) == [RAISED, FELL]
-    assert carry(rig, 95) == [RAISED, FELL, RAISED]
-
-
-def test_round_sent_again_is_not_one_more_calm_round(rig):
-    carry(rig, 95, 10)
-    for _ in range(3):
-        rig.publish()
-    assert rig.alerts("a") == [RAISED]
+    assert carry(rig, 78) == [RAISED, FELL]
 
 
 def test_restart_neither_repeats_an_alert_nor_leaves_it_hanging(rig):
