@@ -40,11 +40,11 @@ MAX_LISTED_LINKS = 32
 MAX_LISTED_BEHIND = 1_000
 
 
-class Part(BaseModel):
+class OutputPart(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
 
 
-class Output(Part):
+class Output(OutputPart):
     schema_version: Literal[1] = Field(SCHEMA, alias="schema")
 
 
@@ -63,7 +63,7 @@ class Window(Output):
     revision: int
 
 
-class Quantiles(Part):
+class Quantiles(OutputPart):
     """One value for each of the twelve windows from the origin on."""
 
     p10: Steps
@@ -72,7 +72,7 @@ class Quantiles(Part):
     p99: Steps
 
 
-class LinkShare(Part):
+class LinkShare(OutputPart):
     """One of a router's links. Its load is `share` times the router's `total`."""
 
     peer: str
@@ -130,7 +130,7 @@ class LinkPrediction(Output):
     overload_chance: Share | None = Field(None, description="That it does so in any of the steps.")
 
 
-class DayQuantiles(Part):
+class DayQuantiles(OutputPart):
     """One value for each of the 24 hours from the origin on: that of the hour's busiest window."""
 
     p10: Hours
@@ -214,20 +214,20 @@ class AlertEvent(AlertFields):
     behind: list[str] = Field([], max_length=MAX_LISTED_BEHIND, description="Silent behind this router.")
 
 
-class NodeProperties(Part):
+class NodeProperties(OutputPart):
     gain_dbi: float | None = None
     tx_power_dbm: float | None = None
     latitude: float | None = None
     longitude: float | None = None
 
 
-class Node(Part):
+class Node(OutputPart):
     id: str
     label: str | None = None
     properties: NodeProperties = NodeProperties()
 
 
-class LinkProperties(Part):
+class LinkProperties(OutputPart):
     capacity_bps: float = Field(gt=0)
     capacity_source: CapacitySource
     shannon_bps: float | None
@@ -241,7 +241,7 @@ class LinkProperties(Part):
     target_interface: str | None = None
 
 
-class Link(Part):
+class Link(OutputPart):
     source: str
     target: str
     cost: float = Field(description="Seconds to carry one gigabit.")

@@ -3,7 +3,7 @@
 from faust import StreamT
 
 from schemas.inputs import TOPICS
-from streams.runtime.application import create_app
+from streams.application import create_app
 from streams.runtime.delivery import Delivery
 
 app = create_app()

@@ -26,7 +26,7 @@ from scipy.sparse import csr_array
 from schemas.columns import Ints, Mask, Singles, ranges
 from topology.ports import PortSurvey, Side
 from topology.routing import MAX_HOPS, Routes, on_a_loop
-from topology.telemetry import RECENT_LAGS, Telemetry, median_known
+from topology.telemetry import RECENT_LAGS, MeshSeries, median_known
 
 # So many routers times windows are worked on at once.
 BLOCK_CELLS = 500_000
@@ -62,7 +62,7 @@ class Demand(NamedTuple):
 class Accounts:
     """Reads routers' counters, each in the way that suits what they cover."""
 
-    def __init__(self, telemetry: Telemetry, survey: PortSurvey, is_detached: Mask) -> None:
+    def __init__(self, telemetry: MeshSeries, survey: PortSurvey, is_detached: Mask) -> None:
         """`is_detached` marks the routers that have lost their link into the mesh, and may be dead."""
         self.telemetry, self.counts_twice, self.is_detached = telemetry, survey.counts_twice, is_detached
         router, self.on_batman = telemetry.counters.router, survey.has(Side.OWN)
@@ -196,7 +196,7 @@ class PastRoutes:
     then said; one that has never said, as it does now.
     """
 
-    def __init__(self, routes: Routes, telemetry: Telemetry, depth: int) -> None:
+    def __init__(self, routes: Routes, telemetry: MeshSeries, depth: int) -> None:
         self.routes, self.origin_ms, self.window_ms = routes, telemetry.origin_ms, telemetry.window_ms
         log = routes.links.route_log
         # An empty table that is no gateway's says nothing.

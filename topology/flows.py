@@ -28,7 +28,7 @@ from topology.inference import estimate_routes, has_lost_hop, reported_hops
 from topology.links import GATEWAY, NO_ROUTE, Links
 from topology.ports import PortSurvey
 from topology.routing import NO_LINK, Routes, converge, find_links, hop_costs, on_a_loop
-from topology.telemetry import RECENT_LAGS, Rates, Telemetry, mean_known
+from topology.telemetry import RECENT_LAGS, MeshSeries, Rates, mean_known
 
 AGREEMENT, AGREEMENT_WINDOWS = 0.03, np.arange(1, 3)
 # A router that reports no traffic may be adding any amount of its own.
@@ -36,7 +36,7 @@ SILENT_DOUBT = 0.5
 TO_MEASURE = "send counters for each neighbour (`peer`), or name its ports in the inventory"
 
 
-class Evidence(Enum):
+class LoadEvidence(Enum):
     """What a link's forecast rests on, and what would improve it."""
 
     PEER = "measured", "counters for each neighbour", None
@@ -57,7 +57,7 @@ class WhatIfError(ValueError):
 class Flows:
     """One mesh at one origin. Routers and links are numbered as in `links`."""
 
-    def __init__(self, links: Links, telemetry: Telemetry) -> None:
+    def __init__(self, links: Links, telemetry: MeshSeries) -> None:
         self.links, self.telemetry = links, telemetry
         totals = telemetry.rates(RECENT_LAGS, telemetry.totals)
         self.total_bps = mean_known(totals.total)
@@ -167,15 +167,15 @@ class Flows:
 
     @cached_property
     def evidence(self) -> Names:
-        """[link]: an `Evidence`."""
+        """[link]: an `LoadEvidence`."""
         sender, ends = self.routes.sender, self.links.ends
         is_guessed = np.where(sender >= 0, self.is_guessed[sender], self.is_guessed[ends].any(axis=0))
         # A guessed router may be sending over a link that a better path would have left idle, or the reverse.
         is_guessed |= (sender >= 0) & (self.routes.behind @ self.is_guessed.astype(np.float32) > 0)[sender]
         is_silent = np.where(sender >= 0, ~self.is_live[sender], ~self.is_idle)
-        evidence = np.full(len(sender), Evidence.ROUTES, object)
-        evidence[is_guessed], evidence[is_silent] = Evidence.PATHS, Evidence.SILENT
-        metered = np.array([Evidence.PEER, Evidence.PORT, Evidence.MIRROR])
+        evidence = np.full(len(sender), LoadEvidence.ROUTES, object)
+        evidence[is_guessed], evidence[is_silent] = LoadEvidence.PATHS, LoadEvidence.SILENT
+        metered = np.array([LoadEvidence.PEER, LoadEvidence.PORT, LoadEvidence.MIRROR])
         evidence[self.survey.meters.link] = metered[self.survey.meters.metering]
         return evidence
 
@@ -183,7 +183,7 @@ class Flows:
     def basis(self) -> Names:
         """[link]: `measured`, `routed` or `estimated`."""
         basis = np.full(len(self.links), "", object)
-        for evidence in Evidence:
+        for evidence in LoadEvidence:
             basis[self.evidence == evidence] = evidence.basis
         return basis
 

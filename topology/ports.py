@@ -15,7 +15,7 @@ import pyarrow as pa
 from schemas.columns import Columns, Ints, Mask, Names, Singles, ranges, run_starts
 from topology.links import NO_ROUTE, Links
 from topology.routing import NO_LINK, find_links
-from topology.telemetry import NO_PEER, RECENT_LAGS, Rates, Telemetry, mean_known, median_known
+from topology.telemetry import NO_PEER, RECENT_LAGS, MeshSeries, Rates, mean_known, median_known
 
 # Where a router's rx and tx differ by less than this share, every byte that came in was counted going out.
 BALANCE = 0.05
@@ -79,7 +79,7 @@ class PortSurvey:
     has_uplink:   [router], whether much of its traffic seems to leave the mesh there
     """
 
-    def __init__(self, links: Links, telemetry: Telemetry, totals: Rates) -> None:
+    def __init__(self, links: Links, telemetry: MeshSeries, totals: Rates) -> None:
         """`totals` are the routers', over RECENT_LAGS."""
         self.links, self.counters = links, telemetry.counters
         self.rates = telemetry.rates(RECENT_LAGS, self.counters.series)

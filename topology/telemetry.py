@@ -41,7 +41,7 @@ class Rates(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Telemetry:
+class MeshSeries:
     """One mesh at one origin. Routers are numbered as in its `Links`, and lag 1 ends at the origin."""
 
     origin_ms: int

@@ -14,7 +14,7 @@ from streams.rounds.mesh import Mesh
 from streams.rounds.view import WARM_WINDOWS, MeshView
 from streams.series.keys import HOUR_MS
 from streams.series.windows import Windows, WindowStatus
-from topology.flows import Evidence
+from topology.flows import LoadEvidence
 from topology.links import SOURCES
 
 WEEK_S = 7 * 86_400
@@ -134,7 +134,7 @@ def describe_interfaces(mesh: Mesh) -> list[str]:
 def describe_loads(mesh: Mesh, origin_s: int, most: int | None) -> Iterator[str]:
     """The links, grouped by what their forecasts would rest on at the end of the input."""
     flows = MeshView(mesh, origin_s).flows
-    for evidence in Evidence:
+    for evidence in LoadEvidence:
         if pairs := flows.links.routers[flows.links.ends[:, flows.evidence == evidence]].T.tolist():
             yield f"{len(pairs):,} {evidence.basis}, from {evidence.rests_on}:"
             names = [f"{a!r} - {b!r}" for a, b in pairs[:most]]

@@ -61,7 +61,7 @@ class LinkForecasts(Columns):
     quantiles: Singles
     """[link, (total, forward, reverse), quantile, step]"""
     evidence: Names
-    """A `topology.flows.Evidence`."""
+    """A `topology.flows.LoadEvidence`."""
     basis: Names
     capacity_bps: Floats
     capacity_source: Names

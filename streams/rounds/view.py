@@ -16,7 +16,7 @@ from streams.series.history import KNOWN_SHARE, history_windows
 from streams.series.windows import WindowStatus
 from topology.flows import Flows
 from topology.limits import Limits
-from topology.telemetry import NO_PEER, NO_SERIES, Counters, Telemetry
+from topology.telemetry import NO_PEER, NO_SERIES, Counters, MeshSeries
 
 Past = tuple[Singles, Mask]
 """Values [lag, series, feature] with NaN in gaps, and which of them [lag, series] were observed."""
@@ -59,7 +59,7 @@ class MeshView:
         counters = Counters(router[ports.router], ports.interface, peer, ports.series, ports.counted)
         counters = counters[(counters.router >= 0) & (~is_share | (peer >= 0))]
         read = partial(self.history.read, self.origin)
-        telemetry = Telemetry(
+        telemetry = MeshSeries(
             origin_s * 1000, mesh.window_s * 1000, totals, counters, read, mesh.mesh_interfaces
         )
         self.flows = Flows(links, telemetry)

@@ -8,7 +8,7 @@ import threading
 from tests.faults.rig import rigged_environment
 
 FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(["faust.cli.faust", "models.forecaster", "streams.runtime.application"])
+FORKS.set_forkserver_preload(["faust.cli.faust", "models.forecaster", "streams.application"])
 
 
 class ForkedWorker:

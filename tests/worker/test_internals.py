@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from faust.transport.drivers import aiokafka as driver
 
+from streams.application import create_app
 from streams.runtime import internals
-from streams.runtime.application import create_app
 from tests.support.pipeline import ROOT
 
 PRIVATE = re.compile(r"_[a-z]\w*")
