@@ -20,6 +20,7 @@ from yarl import URL
 
 from models.errors import ModelError
 from streams.errors import MeshcastError
+from streams.runtime.delivery import Fetch
 from streams.runtime.ingest import Ingest
 from streams.runtime.internals import AcknowledgedTable, FetchApp
 from streams.runtime.kafka.connection import check_broker, client_options
@@ -152,6 +153,9 @@ class Application(FetchApp):
         web = serve(self.owner, self.listener, self.conf.web_host, self.has_duty)
         await self.resources.enter_async_context(web)
         collect_less_often()
+
+    def note_lag(self, fetches: list[Fetch], is_last: bool) -> None:
+        self.status.lag = {(each.topic, each.partition): each.lag or 0 for each in fetches if not is_last}
 
     def has_duty(self) -> bool:
         assigned = self.assignor.assigned_actives()

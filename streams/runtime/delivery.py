@@ -4,8 +4,11 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
-FETCHES_PER_S, FETCHES_AT_ONCE = 10, 200
-STEADY_MESSAGES = 100
+# A fetch spends one point of a pace's allowance, and up to three if it has many messages.
+POINTS_PER_S, MOST_POINTS = 10, 150
+MESSAGES_PER_POINT = 10
+STEADY_MESSAGES = 20
+"""A rest that gathers this many is followed by another."""
 
 
 @dataclass
@@ -54,18 +57,18 @@ class Pace:
     """
 
     rest_s: float
-    allowance: float = FETCHES_AT_ONCE
+    allowance: float = MOST_POINTS
     read_at_s: float = 0.0
     rests_until_s: float = 0.0
 
     def count(self, fetches: list[Fetch], now_s: float) -> None:
         """Take note of one poll of the partitions that share this pace."""
-        if not (sizes := [len(fetch.values) for fetch in fetches if fetch.values]):
+        sizes = [len(fetch.values) for fetch in fetches if fetch.values]
+        if not sizes or any(fetch.lag for fetch in fetches):
             return
         has_just_rested = self.read_at_s < self.rests_until_s > now_s - self.rest_s
-        earned = (now_s - self.read_at_s) * FETCHES_PER_S
-        self.allowance, self.read_at_s = min(self.allowance + earned, FETCHES_AT_ONCE) - len(sizes), now_s
-        is_steady = self.allowance < 0 or (has_just_rested and sum(sizes) >= STEADY_MESSAGES)
-        self.allowance = max(self.allowance, 0)
-        if is_steady and not any(fetch.lag for fetch in fetches):
+        spent = sum(min(1 + size // MESSAGES_PER_POINT, 3) for size in sizes)
+        left = min(self.allowance + (now_s - self.read_at_s) * POINTS_PER_S, MOST_POINTS) - spent
+        self.allowance, self.read_at_s = max(left, 0), now_s
+        if left < 0 or (has_just_rested and sum(sizes) >= STEADY_MESSAGES):
             self.rests_until_s = now_s + self.rest_s

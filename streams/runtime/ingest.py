@@ -28,7 +28,6 @@ class Ingest:
     async def handle(self, delivery: Delivery) -> None:
         # Topology goes first, so that a round sees the graph that was sent along with its traffic.
         for fetch in sorted(delivery.fetches, key=lambda fetch: fetch.topic.endswith(".traffic")):
-            self.status.lag[fetch.topic, fetch.partition] = fetch.lag or 0
             if fetch.values or fetch.oversized:
                 self.pass_on(fetch)
                 await asyncio.sleep(0)

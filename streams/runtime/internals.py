@@ -57,7 +57,7 @@ NAMES: dict[Any, str] = {
     "_wait_next_records getmany on_partitions_assigned on_partitions_revoked track_message verify_event_path",
     driver.AIOKafkaConsumerThread: "_create_worker_consumer _ensure_consumer",
     AIOKafkaConsumer: "_fetcher",
-    Fetcher: "_create_fetch_waiter _notify _records _subscriptions _wait_consume_future",
+    Fetcher: "_create_fetch_waiter _fetch_max_wait_ms _notify _records _subscriptions _wait_consume_future",
     FetchResult: "_partition_records _update_position check_assignment",
     PartitionRecords: "_aborted_producers _consume_aborted_up_to _contains_abort_marker _records "
     "next_fetch_offset",
@@ -70,8 +70,9 @@ TICK_S = 0.2
 COMMIT_EVERY_S = 1.0
 COMMIT_TIMEOUT_S = 10.0
 RETRY_PAUSE_S = 1.0
-# A partition whose data has just been taken is left out until the request in flight returns.
-FETCH_WAIT_MS = 100
+# A partition whose data waits to be taken is left out of a request, so that must soon return while work goes
+# on. With nothing to read, asking that often would be most of the worker's CPU time.
+BUSY_WAIT_MS, IDLE_WAIT_MS = 100, 500
 DELIVERY_BYTES = 32 << 20
 """Kafka limits a fetch's compressed size only. No more batches are unpacked once a delivery has this much."""
 BYTES_PER_MESSAGE = 100
@@ -124,7 +125,7 @@ class FetchThread(driver.AIOKafkaConsumerThread):
             enable_auto_commit=False,
             auto_offset_reset="earliest",
             isolation_level="read_committed",
-            fetch_max_wait_ms=FETCH_WAIT_MS,
+            fetch_max_wait_ms=BUSY_WAIT_MS,
             max_poll_interval_ms=round(conf.broker_max_poll_interval * 1000),
             request_timeout_ms=round(conf.broker_request_timeout * 1000),
             session_timeout_ms=round(conf.broker_session_timeout * 1000),
@@ -163,6 +164,7 @@ class FetchThread(driver.AIOKafkaConsumerThread):
             # What lies past the last stable offset belongs to an open transaction, and cannot be read yet.
             if state is not None and state.has_valid_position and state.lso is not None:
                 fetch.lag = max(state.lso - state.position, 0)
+        fetcher._fetch_max_wait_ms = BUSY_WAIT_MS if room < DELIVERY_BYTES else IDLE_WAIT_MS
         self.keep_pace(fetches)
         return list(fetches.values())
 
@@ -278,11 +280,13 @@ class FetchConsumer(driver.Consumer):
     async def deliver(self, fetches: list[Fetch], is_last: bool = False) -> None:
         inputs = [fetch for fetch in fetches if not fetch.topic.endswith(".batches")]
         batches = [fetch for fetch in fetches if fetch.topic.endswith(".batches")]
+        self.app.note_lag(fetches, is_last)
         behind = any(fetch.lag != 0 for fetch in fetches)
         # What one cycle ingests reaches the meshes in the next.
         backlog, self.was_behind = behind or self.was_behind, any(fetch.lag != 0 for fetch in inputs)
-        # Empty fetches are the ticks on which meshes see time pass.
-        for some in filter(None, (batches, inputs)):
+        has_input = any(fetch.next_offset is not None for fetch in inputs)
+        # Empty fetches of batches are the ticks on which meshes see time pass.
+        for some in filter(None, (batches, inputs if has_input else [])):
             delivery = Delivery(some, backlog, self.still_member, is_last)
             tp = TP(some[0].topic, some[0].partition)
             value: Any = delivery
@@ -403,6 +407,9 @@ class FetchApp(faust.App):
 
     def _create_directories(self) -> None:
         """All state is in Kafka, so a worker needs no disk."""
+
+    def note_lag(self, fetches: list[Fetch], is_last: bool) -> None:
+        """Called before each delivery, with all of the worker's partitions."""
 
     def refuse(self, error: MeshcastError) -> None:
         if not self.refusal:

@@ -68,7 +68,6 @@ class Owner:
             if delivery.is_last or time.monotonic() >= self.probe_at_s:
                 await self.probe()
             for fetch in delivery.fetches:
-                self.status.lag[fetch.topic, fetch.partition] = fetch.lag or 0
                 partition = self.partitions[fetch.partition]
                 if not delivery.is_last:
                     await self.work(partition, fetch, delivery)
@@ -77,7 +76,7 @@ class Owner:
             await self.rounds.publish_days()
             if delivery.is_last:
                 # Whatever the next assignment, another worker may have had these partitions in between.
-                self.partitions, self.status.latest, self.status.lag = {}, {}, {}
+                self.partitions, self.status.latest = {}, {}
             self.status.cycled_at_s = time.time()
             self.status.expire_problems(handed_over=delivery.is_last)
 
