@@ -1,19 +1,37 @@
 """Choosing where a network runs, and in what precision."""
 
+import logging
+
 import torch
 
 from models.errors import ModelError
 
+log = logging.getLogger(__name__)
+
 
 def choose_device(name: str | None = None) -> torch.device:
-    """The named device, or CUDA if there is one, or else the CPU."""
+    """The named device, or CUDA if there is a GPU that works, or else the CPU."""
     gpus = 0 if name == "cpu" else torch.cuda.device_count()
-    if not name:
-        return torch.device("cuda" if gpus and torch.cuda.is_available() else "cpu")
     known = ["cpu", *(["cuda"] if gpus else []), *(f"cuda:{index}" for index in range(gpus))]
-    if name not in known:
+    if name and name not in known:
         raise ModelError(f"There is no device {name!r} here; choose one of {', '.join(known)}.")
-    return torch.device(name)
+    device = torch.device(name or ("cuda" if gpus else "cpu"))
+    if device.type == "cpu" or not (fault := _fault(device)):
+        return device
+    if name:
+        raise ModelError(f"This build of torch cannot run on {name} ({fault}); choose cpu.")
+    log.warning("This build of torch cannot run on the GPU (%s), so the CPU is used.", fault)
+    return torch.device("cpu")
+
+
+def _fault(device: torch.device) -> str | None:
+    """Torch lists a GPU that is too old or too new for its kernels, and fails only once one of them runs."""
+    try:
+        ones = torch.ones(8, 8, device=device)
+        (ones @ ones).sum().item()
+    except (RuntimeError, AssertionError, torch.cuda.DeferredCudaCallError) as error:
+        return str(error).strip().partition("\n")[0] or type(error).__name__
+    return None
 
 
 def has_bfloat16(device: torch.device) -> bool:

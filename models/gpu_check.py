@@ -17,7 +17,7 @@ from models import store
 from models.context import Context
 from models.errors import ModelError
 from models.forecaster import NetworkForecaster
-from models.network import Inputs, Network
+from models.network import Network, NetworkInput
 
 SIZES = 213, 10_000, 100_000
 WINDOW_S = 300
@@ -67,9 +67,9 @@ def resident_ms(network: Network, context: Context) -> float:
         context.weights,
     )
     history, observed, origin_s, edges, weights = (torch.as_tensor(array, device="cuda") for array in arrays)
-    whole = Inputs(history[None], observed[None], origin_s, WINDOW_S, edges, weights)
+    whole = NetworkInput(history[None], observed[None], origin_s, WINDOW_S, edges, weights)
 
-    def read(nodes: slice) -> Inputs:
+    def read(nodes: slice) -> NetworkInput:
         return replace(whole, history=whole.history[:, :, nodes], observed=whole.observed[:, :, nodes])
 
     with torch.inference_mode():

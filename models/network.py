@@ -9,6 +9,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from models.context import HOUR, Horizon
+
 if TYPE_CHECKING:
     from models.panel import Panel
 
@@ -16,7 +18,7 @@ RECENT_STEPS = 60
 
 
 @dataclass(frozen=True)
-class Inputs:
+class NetworkInput:
     """One mesh at a batch of origins.
 
     history:  [batch, time, node, feature], unscaled, a row per lag of `Network.lags`; NaN in gaps
@@ -34,10 +36,10 @@ class Inputs:
 
 
 @dataclass(frozen=True)
-class Batch:
+class TrainingBatch:
     """`target` is [batch, time, node, feature], unscaled, and NaN wherever it was not measured."""
 
-    inputs: Inputs
+    inputs: NetworkInput
     target: Tensor
 
 
@@ -50,6 +52,7 @@ class Network(nn.Module):
     """
 
     arch: ClassVar[str]
+    horizon: ClassVar[Horizon] = HOUR
 
     def __init__(self, **config: Any) -> None:
         super().__init__()
@@ -64,18 +67,18 @@ class Network(nn.Module):
         """The windows that it reads, counted back from the origin. By default the last 60, oldest first."""
         return np.arange(RECENT_STEPS, 0, -1)
 
-    def forward(self, inputs: Inputs) -> Tensor:
+    def forward(self, inputs: NetworkInput) -> Tensor:
         """Return [batch, time, node, feature, quantile] in the input's units.
 
         A point forecast has one quantile. A network that forecasts only the total has one feature.
         """
         raise NotImplementedError
 
-    def loss(self, batch: Batch) -> Tensor:
+    def loss(self, batch: TrainingBatch) -> Tensor:
         """The scalar that training lowers. Missing targets must not count."""
         raise NotImplementedError
 
-    def predict(self, read: Callable[[slice], Inputs], nodes: int) -> Tensor:
+    def predict(self, read: Callable[[slice], NetworkInput], nodes: int) -> Tensor:
         """`forward` for a whole mesh. `read` gives the history of a range of nodes, with the whole graph.
 
         A network that can work through a large mesh piece by piece overrides this.

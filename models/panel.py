@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from models.context import DAY, HOUR, Context, Horizon
-from models.network import Batch, Inputs, Network
+from models.network import Network, NetworkInput, TrainingBatch
 
 HOUR_S = 3600
 
@@ -71,7 +71,7 @@ class Panel:
             self.horizon,
         )
 
-    def batch(self, network: Network, origins: NDArray[np.int64]) -> Batch:
+    def batch(self, network: Network, origins: NDArray[np.int64]) -> TrainingBatch:
         """What `network` reads at each origin, and what followed, on its device."""
         history, observed = self.rows(origins[:, None] - network.lags(self.window_s))
         target, measured = self.rows(origins[:, None] + np.arange(self.horizon.steps))
@@ -82,4 +82,6 @@ class Panel:
 
         origin_s = put(self.start_s + origins * self.window_s)
         graph = put(self.edges), put(self.weights)
-        return Batch(Inputs(put(history), put(observed), origin_s, self.window_s, *graph), put(target))
+        return TrainingBatch(
+            NetworkInput(put(history), put(observed), origin_s, self.window_s, *graph), put(target)
+        )

@@ -1,8 +1,9 @@
-"""The one training loop, for every network."""
+"""The one training loop, for every network: its budget, its gradients and its checkpoints."""
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from copy import deepcopy
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -12,11 +13,12 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from models import store
+from models.device import mixed_precision
 from models.errors import ModelError
-from models.gradients import Gradients, RecordedGradients
-from models.network import Batch, Network
+from models.network import Network, TrainingBatch
 
 WARM_UP_SHARE = 0.03
+MAX_NORM = 1.0
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ class Progress:
 
 def fit(
     network: Network,
-    draw: Callable[[np.random.Generator], Batch],
+    draw: Callable[[np.random.Generator], TrainingBatch],
     plan: Plan,
     *,
     validate: Callable[[Network], float] | None = None,
@@ -103,6 +105,64 @@ def fit(
     return progress
 
 
+class Gradients:
+    """Calling it leaves the gradients in the network's parameters and returns the loss."""
+
+    def __init__(self, network: Network, bfloat16_on_cpu: bool = False) -> None:
+        self.network, self.precision = network, mixed_precision(network.device, bfloat16_on_cpu)
+
+    def __call__(self, batch: TrainingBatch) -> Tensor:
+        # Gradients keep their memory, which a recorded graph writes to.
+        self.network.train().zero_grad(set_to_none=False)
+        with self.precision:
+            loss = self.network.loss(batch)
+        torch.autograd.backward(loss)
+        torch.nn.utils.clip_grad_norm_(self.network.parameters(), MAX_NORM)
+        # One batch that overflows must not ruin the weights.
+        for parameter in self.network.parameters():
+            if parameter.grad is not None:
+                parameter.grad.nan_to_num_(0.0, 0.0, 0.0)
+        return loss.detach()
+
+
+def _tensors(batch: TrainingBatch) -> list[Tensor]:
+    return [batch.target, *(value for value in vars(batch.inputs).values() if isinstance(value, Tensor))]
+
+
+class RecordedGradients(Gradients):
+    """A small network spends its time launching kernels, so record them once for each shape of batch."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__(network)
+        # Every recording must clear every gradient, also those that its own batch does not reach.
+        for parameter in network.parameters():
+            parameter.grad = torch.zeros_like(parameter)
+        self.recordings: dict[Hashable, tuple[torch.cuda.CUDAGraph, TrainingBatch, Tensor]] = {}
+
+    def __call__(self, batch: TrainingBatch) -> Tensor:
+        key = batch.inputs.window_s, *(tensor.shape for tensor in _tensors(batch))
+        if key not in self.recordings:
+            self.recordings[key] = self._record(deepcopy(batch))
+        graph, slots, loss = self.recordings[key]
+        for slot, tensor in zip(_tensors(slots), _tensors(batch), strict=True):
+            slot.copy_(tensor)
+        graph.replay()
+        return loss
+
+    def _record(self, slots: TrainingBatch) -> tuple[torch.cuda.CUDAGraph, TrainingBatch, Tensor]:
+        # Libraries set themselves up on first use, which must happen before recording and on a side stream.
+        stream = torch.Stream(self.network.device)
+        torch.cuda.synchronize()
+        with stream:
+            for _ in range(2):
+                super().__call__(slots)
+        torch.cuda.synchronize()
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            loss = super().__call__(slots)
+        return graph, slots, loss
+
+
 class _Run:
     """Everything that a checkpoint holds."""
 
@@ -119,7 +179,7 @@ class _Run:
     def step(self, loss: Tensor, rate: float) -> None:
         for optimiser in self.optimisers:
             for group in optimiser.param_groups:
-                group["lr"] = rate
+                group["lr"] = rate * group.get("rate_factor", 1)
             optimiser.step()
         # Reading the loss makes the CPU wait for a GPU.
         if not loss.is_cuda or self.progress.step % 50 == 0:

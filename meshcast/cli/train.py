@@ -6,8 +6,9 @@ import argparse
 import hashlib
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -47,26 +48,33 @@ def timestamp(text: str) -> int:
 def run(args: argparse.Namespace) -> None:
     deadline = time.monotonic() + 60 * args.minutes
     prepare_output(args.out)
-    from meshcast.learning.train import Job
+    from meshcast.learning.train import MIN_DAYS, Job, day_job
     from models import store
 
-    network, panel = _prepare(args)
-    checkpoint = _checkpoint_path(args.out, network, panel, args.seed)
+    network, day, panel = _prepare(args)
+    checkpoint = _checkpoint_path(args.out, store.checksum(store.weights(network, day)), panel, args.seed)
     if checkpoint.exists():
         warn(f"Resuming from {checkpoint}.")
-    with _reporting(checkpoint) as report:
-        job = Job(panel, deadline, checkpoint, args.seed, report)
-        network, summary = _from_scratch(network, job) if args.arch else _fine_tune(network, job)
+    job = Job(panel, deadline, checkpoint, args.seed)
+    for_day = day_job(job) if day else None
+    day_summary = f"Unchanged: tuning it takes {MIN_DAYS + 1} days of whole hours in which traffic varies."
+    if day and for_day:
+        day, day_summary = _fine_tune(day, for_day)
+    network, summary = _from_scratch(network, job) if args.arch else _fine_tune(network, job)
+    if day:
+        summary = f"An hour ahead\n\n{summary}\n\nA day ahead\n\n{day_summary}\n"
     until_s = panel.start_s + len(panel.values) * panel.window_s
-    store.save(network, args.out, {"until": iso(until_s), "seed": args.seed, "summary": summary})
-    checkpoint.unlink(missing_ok=True)
+    store.save(network, args.out, {"until": iso(until_s), "seed": args.seed, "summary": summary}, day=day)
+    for each in job, for_day or job:
+        each.checkpoint.unlink(missing_ok=True)
     print(f"{summary}\nWrote {args.out}; use it with --model or MESHCAST_MODEL.")
 
 
-def _prepare(args: argparse.Namespace) -> tuple[Network, Panel]:
+def _prepare(args: argparse.Namespace) -> tuple[Network, Network | None, Panel]:
+    """The networks to start from, for the hour and for the day ahead, and the data."""
     import torch
 
-    from meshcast.learning.sample import sample_routers
+    from meshcast.learning.spans import sample_routers
     from meshcast.learning.train import split
     from models import store
     from models.device import choose_device
@@ -77,32 +85,30 @@ def _prepare(args: argparse.Namespace) -> tuple[Network, Panel]:
     panel = load_dataset(args).panel(args.until)
     _, validation = split(panel)
     torch.manual_seed(args.seed)
-    network = (
-        network_class(args.arch).for_panel(panel.until(validation[0]))
-        if args.arch
-        else store.load(args.model)
-    )
+    if args.arch:
+        network, day = network_class(args.arch).for_panel(panel.until(validation[0])), None
+    else:
+        network, day = store.load_horizons(args.model)
+        day = (day or store.bundled_day()).to(device)
     if network.arch == DEFAULT_ARCH:
         panel = sample_routers(panel, args.seed)
     else:
         # This refuses a model that is tied to other routers or to another window length.
         NetworkForecaster(network).forecast(panel.context(validation[0]))
     warn(f"Training {network.arch} on {len(panel.node_ids):,} routers, for up to {args.minutes:g} minutes.")
-    return network.to(device), panel
+    return network.to(device), day, panel
 
 
-def _checkpoint_path(out: Path, network: Network, panel: Panel, seed: int) -> Path:
+def _checkpoint_path(out: Path, weights: str, panel: Panel, seed: int) -> Path:
     """Named after its inputs: resuming another run could bring in data from beyond --until."""
-    from models.store import checksum
-
-    digest = hashlib.sha256(f"{checksum(network.state_dict())} {panel.start_s} {seed}".encode())
+    digest = hashlib.sha256(f"{weights} {panel.start_s} {seed}".encode())
     digest.update(panel.values.tobytes())
     return out.with_name(f"{out.name}.{digest.hexdigest()[:8]}.checkpoint")
 
 
 @contextmanager
-def _reporting(checkpoint: Path) -> Iterator[Callable[[Progress], None]]:
-    """A bar on a terminal; in a log, a line for each tenth."""
+def _reporting(job: Job) -> Iterator[Job]:
+    """`job`, showing its progress: a bar on a terminal; in a log, a line for each tenth."""
     tenths = 0
 
     def report(now: Progress) -> None:
@@ -113,10 +119,10 @@ def _reporting(checkpoint: Path) -> Iterator[Callable[[Progress], None]]:
             warn(f"{now.done:.0%} done: step {now.step:,}, loss {now.loss:.4f}")
 
     try:
-        with progress("Training") as show:
-            yield report
+        with progress(f"Training the {job.panel.horizon.name} ahead") as show:
+            yield replace(job, report=report)
     except KeyboardInterrupt:
-        if checkpoint.exists():
+        if job.checkpoint.exists():
             warn("Interrupted; the same command resumes from the last checkpoint.")
         raise
 
@@ -124,7 +130,8 @@ def _reporting(checkpoint: Path) -> Iterator[Callable[[Progress], None]]:
 def _from_scratch(network: Network, job: Job) -> tuple[Network, str]:
     from meshcast.learning.train import from_scratch
 
-    done, scores = from_scratch(network, job)
+    with _reporting(job) as shown:
+        done, scores = from_scratch(network, shown)
     if not done.best_step:
         warn("Training did not improve on the random starting weights; give it more --minutes or more data.")
     return network, (
@@ -137,7 +144,8 @@ def _fine_tune(start: Network, job: Job) -> tuple[Network, str]:
     from meshcast.learning.tables import scores_table
     from meshcast.learning.train import fine_tune
 
-    network, done, verdict = fine_tune(start, job)
+    with _reporting(job) as shown:
+        network, done, verdict = fine_tune(start, shown)
     table = scores_table({"starting model": verdict.before, "fine-tuned": verdict.after})
     choice = "fine-tuned model: its" if verdict.accepted else "starting model: the fine-tuned one's"
     return network, f"{table}\n\nTraining steps: {done.step:,}.\nKept the {choice} {verdict.reason}."

@@ -1,6 +1,6 @@
-"""Origins of a panel to train or test on, and forecasts at them."""
+"""The routers and origins of a panel to train or test on, and forecasts at them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -9,11 +9,41 @@ from numpy.typing import NDArray
 
 from models.context import HORIZON_STEPS, QUANTILES, Forecaster
 from models.metrics import Floats, Scores, router_sums, scores
-from models.network import RECENT_STEPS, Batch, Network
+from models.network import RECENT_STEPS, Network, TrainingBatch
 from models.panel import Panel
 
 Rows = NDArray[np.int64]
 FORECAST_SERIES = 2048
+MAX_ROUTERS, PATCH_ROUTERS = 512, 32
+
+
+def sample_routers(panel: Panel, seed: int = 0, limit: int = MAX_ROUTERS) -> Panel:
+    """At most `limit` routers, since a training step takes every router of its origin.
+
+    They come in connected patches, so that most of them keep their neighbours.
+    """
+    nodes = len(panel.node_ids)
+    if nodes <= limit:
+        return panel
+    source, target = panel.edges
+    chosen = np.zeros(nodes, np.bool_)
+    for first in np.random.default_rng(seed).permutation(nodes):
+        room = min(PATCH_ROUTERS, limit - int(chosen.sum()))
+        if not room:
+            break
+        frontier = np.array([first])
+        while len(frontier := frontier[~chosen[frontier]][:room]):
+            chosen[frontier], room = True, room - len(frontier)
+            frontier = np.unique(target[np.isin(source, frontier)])
+    inside = chosen[source] & chosen[target]
+    return replace(
+        panel,
+        node_ids=[panel.node_ids[node] for node in np.flatnonzero(chosen).tolist()],
+        values=panel.values[:, chosen],
+        observed=panel.observed[:, chosen],
+        edges=(np.cumsum(chosen) - 1)[panel.edges[:, inside]],
+        weights=panel.weights[inside],
+    )
 
 
 def usable_origins(measured: NDArray[np.bool_], first: int, end: int, steps: int = HORIZON_STEPS) -> Rows:
@@ -44,7 +74,7 @@ def batch_origins(panel: Panel, device: torch.device) -> int:
     return min(64, max(1, series // len(panel.node_ids)))
 
 
-def draw(network: Network, panel: Panel, origins: Rows, size: int, rng: np.random.Generator) -> Batch:
+def draw(network: Network, panel: Panel, origins: Rows, size: int, rng: np.random.Generator) -> TrainingBatch:
     return panel.batch(network, rng.choice(origins, size))
 
 
@@ -63,7 +93,7 @@ class Holdout:
 
     @classmethod
     def at(cls, panel: Panel, origins: Rows) -> Self:
-        around = np.arange(-RECENT_STEPS, HORIZON_STEPS)
+        around = np.arange(-RECENT_STEPS, panel.horizon.steps)
         total = np.stack([panel.rows(origin + around)[0][..., 0] for origin in origins])
         last, measured = (
             newest(total[:, :RECENT_STEPS]),

@@ -11,13 +11,13 @@ from typing import TypeVar
 import numpy as np
 import torch
 
-from meshcast.learning.pretrain import SimulatedPool
+from meshcast.learning.pool import SimulatedPool
 from meshcast.learning.spans import Holdout, Rows, batch_origins, draw, thin, usable_origins
-from meshcast.learning.verdict import STRETCHES, Verdict, judge
-from models.context import HORIZON_STEPS
+from meshcast.learning.verdict import STRETCHES, TuningVerdict, judge
+from models.context import DAY, HORIZON_STEPS
 from models.metrics import Scores
-from models.network import Batch, Network
-from models.panel import Panel
+from models.network import Network, TrainingBatch
+from models.panel import HOUR_S, Panel
 from models.registry import DEFAULT_ARCH
 from models.training import Plan, Progress, fit
 from streams.errors import MeshcastError
@@ -25,6 +25,10 @@ from streams.errors import MeshcastError
 MIN_ORIGINS = 200
 VALIDATION_SHARE = 0.2
 MAX_VALIDATION_S = 21 * 86_400
+# The day ahead is judged on a day for each stretch and one more, and trains on at least as many.
+MIN_DAY_VALIDATION = (STRETCHES + 1) * DAY.steps
+MIN_DAYS = 20
+DAY_TIME_SHARE = 0.25
 # About a hundredth of one CPU core's time for each pass.
 VALIDATION_SERIES_PER_S = {"tuning": 100, "scratch": 15}
 SCRATCH_EPOCHS = 200
@@ -56,18 +60,38 @@ class Job:
 
 def split(panel: Panel) -> tuple[Rows, Rows]:
     """Origins to train on, and newer ones to validate on. They share no target."""
-    origins = usable_origins(panel.observed, 0, len(panel.values))
+    steps = panel.horizon.steps
+    origins = usable_origins(panel.observed, 0, len(panel.values), steps)
     if len(origins) < MIN_ORIGINS:
         hours = (MIN_ORIGINS + HORIZON_STEPS) * panel.window_s / 3600
         raise MeshcastError(
             f"Too little data to train on: {panel.observed.any(1).sum():,} measured windows of "
             f"{panel.window_s} s; collect at least {hours:.0f} hours, and use the bundled model until then."
         )
-    total = panel.values[..., 0]
-    if not (np.fmax.reduce(total) > np.fmin.reduce(total)).any():
+    if not _ever_changes(panel):
         raise MeshcastError("No router's traffic ever changes, so there is nothing to learn; check the data.")
-    validation = origins[-min(int(len(origins) * VALIDATION_SHARE), MAX_VALIDATION_S // panel.window_s) :]
-    return origins[origins <= validation[0] - HORIZON_STEPS], validation
+    count = max(int(len(origins) * VALIDATION_SHARE), MIN_DAY_VALIDATION if panel.horizon == DAY else 0)
+    validation = origins[-min(count, MAX_VALIDATION_S // panel.window_s) :]
+    return origins[origins <= validation[0] - steps], validation
+
+
+def day_job(job: Job) -> Job | None:
+    """The part of `job` that goes to the day ahead, or None if its data cannot train and judge that."""
+    if HOUR_S % job.panel.window_s:
+        return None
+    peaks = job.panel.peaks()
+    origins = usable_origins(peaks.observed, 0, len(peaks.values), DAY.steps)
+    if len(origins) < MIN_DAYS * DAY.steps or not _ever_changes(peaks):
+        return None
+    deadline = job.deadline - (1 - DAY_TIME_SHARE) * job.seconds_left()
+    return replace(
+        job, panel=peaks, deadline=deadline, checkpoint=job.checkpoint.with_suffix(".day.checkpoint")
+    )
+
+
+def _ever_changes(panel: Panel) -> bool:
+    total = panel.values[..., 0]
+    return bool((np.fmax.reduce(total) > np.fmin.reduce(total)).any())
 
 
 def from_scratch(network: Network, job: Job) -> tuple[Progress, Scores]:
@@ -89,7 +113,7 @@ def from_scratch(network: Network, job: Job) -> tuple[Progress, Scores]:
     return progress, holdout.scores(holdout.forecast(network))
 
 
-def fine_tune(start: Network, job: Job) -> tuple[Network, Progress, Verdict]:
+def fine_tune(start: Network, job: Job) -> tuple[Network, Progress, TuningVerdict]:
     """Return the model to use: a tuned copy of `start` if that is really better, else `start` itself."""
     training, validation = split(job.panel)
     holdout = _holdout(start, job, validation, "tuning")
@@ -126,8 +150,8 @@ def _fit(
     validate: Callable[[Network], float] | None = None,
 ) -> Progress:
     size = batch_origins(job.panel, network.device)
-    batches: Callable[[np.random.Generator], Batch] = partial(draw, network, job.panel, origins, size)
-    if network.arch == DEFAULT_ARCH:
+    batches: Callable[[np.random.Generator], TrainingBatch] = partial(draw, network, job.panel, origins, size)
+    if network.arch == DEFAULT_ARCH or network.horizon == DAY:
         batches = _with_simulated(batches, network, job, size * len(job.panel.node_ids))
     # The first optimiser takes seconds to import its parts, which must come out of the budget too.
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.0, fused=True)
@@ -146,8 +170,8 @@ def _fit(
 
 
 def _with_simulated(
-    real: Callable[[np.random.Generator], Batch], network: Network, job: Job, series: int
-) -> Callable[[np.random.Generator], Batch]:
+    real: Callable[[np.random.Generator], TrainingBatch], network: Network, job: Job, series: int
+) -> Callable[[np.random.Generator], TrainingBatch]:
     """Simulated batches keep the model from forgetting whatever this data has not shown yet."""
     routers = min(int(SIMULATED_ROUTERS_PER_S * job.seconds_left()), MAX_SIMULATED_ROUTERS)
     pool = SimulatedPool(network, routers, (job.panel.window_s,), job.seed)

@@ -1,17 +1,22 @@
 """Districts for pretraining: far more varied than any one mesh, and measured as badly as real ones are."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from meshcast.simulator.demand import demand
+from meshcast.simulator.kinds import backbone, blend, households, machines, oscillators
 from meshcast.simulator.mesh import DISTRICT_ROUTERS, SimulatedMesh, build_mesh
 from meshcast.simulator.sampler import Sampler, Series
 from meshcast.simulator.traffic import carry, places_m, uplink_ends
+from models.context import DAY, HOUR, Horizon
 from topology.adjacency import normalised_adjacency
 
-DAYS = 21
+DAYS = {HOUR: 21, DAY: 56}
+KINDS = {demand: 0.32, backbone: 0.22, machines: 0.27, households: 0.10, blend: 0.06, oscillators: 0.03}
+"""Each kind's share of the districts."""
 MAX_EDGES = 8 * DISTRICT_ROUTERS
 PEAK = 30_000.0
 
@@ -33,21 +38,55 @@ class District:
     next_hop: NDArray[np.int64]
 
 
-def district(seed: int, window_s: int, congested_share: float = 0.0) -> District:
+def district(seed: int, window_s: int, horizon: Horizon = HOUR) -> District:
+    """With `DAY`, the rates are each hour's busiest window, as received traffic, with nothing sent."""
     mesh, rng = build_mesh(DISTRICT_ROUTERS, seed), np.random.default_rng([seed, 2])
-    draw = Sampler(rng, places_m(mesh, slice(None)), 0, DAYS * 86_400 // window_s, window_s, varied=True)
-    rates, failed = demand(draw), np.zeros((draw.nodes, draw.steps), np.bool_)
+    steps = DAYS[horizon] * 86_400 // window_s
+    draw = Sampler(rng, places_m(mesh, slice(None)), 0, steps, window_s, varied=True)
+    _disturb_clock(draw)
+    kind = list(KINDS)[rng.choice(len(KINDS), p=list(KINDS.values()))]
+    rates, failed = kind(draw), np.zeros((draw.nodes, draw.steps), np.bool_)
     hops, capacity_bps = uplink_ends(mesh)
-    if draw.chance(0.3):
+    are_links = draw.chance(0.12)
+    if are_links:
+        rates = _links(draw, rates)
+    elif draw.chance(0.3 if kind is demand else 0.08):
         rates, failed = carry(draw, rates, hops, capacity_bps)
-    elif draw.chance(0.4):
+    elif draw.chance(0.4 if kind in (demand, backbone) else 0.05):
         rates = _exchanged(draw, rates)
-    if congested_share and draw.chance(congested_share):
+    rates = _with_new_regimes(draw, rates)
+    if draw.chance(0.35 if kind is demand else 0.1):
         rates = _congested(draw, rates)
     rates = _with_gaps(draw, _measured(draw, _with_oddities(draw, rates)))
+    if horizon == DAY:
+        windows = rates.sum(0).reshape(draw.nodes, 24 * DAYS[DAY], -1)
+        peaks = functools.reduce(np.fmax, np.moveaxis(windows, 2, 0))
+        rates, failed = np.stack([peaks, 0 * peaks]), failed[:, :: windows.shape[2]].copy()
     size = (np.nan_to_num(rates).max((0, 2)) / PEAK + 1e-20).astype(np.float32)
     stored = np.ascontiguousarray((rates / size[:, None]).astype(np.float16).transpose(1, 2, 0))
-    return District(stored, size, *_known_graph(draw, mesh), failed, hops[0])
+    return District(stored, size, *_known_graph(draw, mesh, are_links), failed, hops[0])
+
+
+def _disturb_clock(draw: Sampler) -> None:
+    """Summer time moves people's day by an hour; a collector that drops samples shortens every day."""
+    if draw.chance(0.03):
+        draw.week_h += draw.rng.choice([-1, 1]) * (np.arange(draw.steps) > draw.rng.integers(draw.steps)) + 1
+    if draw.chance(0.08):
+        draw.week_h *= 1 + draw.rng.choice([-1, 1]) * draw.scalar(0.006, 0.03)
+
+
+def _links(draw: Sampler, rates: Series) -> Series:
+    """Each link carries the traffic of one router or of many. A reroute brings more, or leaves it idle."""
+
+    def summed() -> Series:
+        behind = draw.rng.random((draw.nodes, draw.nodes)) < draw.log_uniform(0.01, 1)
+        sums: Series = (behind | np.eye(draw.nodes, dtype=np.bool_)).astype(np.float32) @ rates
+        return sums
+
+    rerouted_away, rerouted_here = (draw.spells(draw.log_uniform(0.01, 0.6), 0.2, 24) for _ in range(2))
+    usual = summed() * ~draw.subset(0.15) * (1 - rerouted_away * draw.subset(0.5))
+    links: Series = usual + np.roll(summed(), 1, 1) * rerouted_here * draw.subset(0.5)
+    return links
 
 
 def _exchanged(draw: Sampler, rates: Series) -> Series:
@@ -58,6 +97,21 @@ def _exchanged(draw: Sampler, rates: Series) -> Series:
     shares = (pull / (pull.sum(0) + 1e-30)).astype(np.float32)
     exchanged: Series = rates + shares @ rates[::-1]
     return exchanged
+
+
+def _with_new_regimes(draw: Sampler, rates: Series) -> Series:
+    """For hours or for days, a router turns far noisier, or carries another's kind of traffic."""
+
+    def regime() -> Series:
+        during: Series = draw.spells(draw.log_uniform(0.05, 0.4), 6, 150).round() * draw.subset(0.6)
+        return during
+
+    if draw.chance(0.1):
+        noise = draw.autoregress(draw.normal(), draw.log_uniform(0.01, 0.3)) * draw.log_uniform(0.08, 0.7)
+        rates = rates * np.exp(noise * regime())
+    if draw.chance(0.1):
+        rates = rates + (np.roll(rates, 1, 1) - rates) * regime()
+    return rates.clip(0)
 
 
 def _congested(draw: Sampler, rates: Series) -> Series:
@@ -89,7 +143,7 @@ def _with_oddities(draw: Sampler, rates: Series) -> Series:
 
 
 def _measured(draw: Sampler, rates: Series) -> Series:
-    """Polls that straddle windows, come late, come seldom or count in coarse units."""
+    """Polls that straddle windows, come late, come seldom or count in coarse units; and glitches."""
     if draw.chance(0.3):
         rates = rates + draw.uniform(0, 0.5) * (np.roll(rates, 1, 2) - rates)
     if draw.chance(0.08):
@@ -98,12 +152,15 @@ def _measured(draw: Sampler, rates: Series) -> Series:
     if draw.chance(0.1):
         # The collector stumbles, for every router at once.
         rates = rates * (1 - draw.uniform(0.3, 1) * draw.spells(draw.scalar(0.05, 1), 0.03, 0.5)[:1])
-    if draw.chance(0.015):
-        held = int(draw.rng.choice([2, 3, 4]))
+    if draw.chance(0.025):
+        held = int(draw.rng.choice([2, 3, 4, 6, 12]))
         rates = rates.reshape(2, draw.nodes, -1, held).mean(3).repeat(held, 2)
-    if draw.chance(0.03):
+    if draw.chance(0.06):
         unit = np.nan_to_num(rates).mean(2, keepdims=True) * draw.log_uniform(0.03, 1) + 1e-20
         rates = (rates / unit).round() * unit
+    if draw.chance(0.04):
+        # A counter that wraps or resets is read as an absurd rate.
+        rates = rates * (1 + draw.log_uniform(30, 1e7) * (draw.spells(draw.scalar(0.03, 0.5), 0.05, 1) > 0.5))
     return rates
 
 
@@ -114,13 +171,13 @@ def _with_gaps(draw: Sampler, rates: Series) -> Series:
     if draw.chance(0.15):
         lost |= draw.rng.random(lost.shape, np.float32) < draw.log_uniform(0.002, 0.4)
     if draw.chance(0.01):
-        lost |= np.arange(draw.steps) % draw.rng.choice([2, 3]) > 0
+        lost |= np.arange(draw.steps) % draw.rng.choice([2, 3, 6, 12, 24]) > 0
     rates[:, lost] = np.nan
     return rates
 
 
-def _known_graph(draw: Sampler, mesh: SimulatedMesh) -> tuple[NDArray[np.int64], Series]:
-    """Operators know all, some or none of their links, and not always the capacities."""
+def _known_graph(draw: Sampler, mesh: SimulatedMesh, are_links: bool) -> tuple[NDArray[np.int64], Series]:
+    """Operators know all, some or none of their links, and not always the capacities. Links have none."""
     pairs, capacity_bps = mesh.links.pairs, mesh.links.capacity_bps
     if draw.chance(0.4):
         capacity_bps = np.ones_like(capacity_bps)
@@ -128,7 +185,7 @@ def _known_graph(draw: Sampler, mesh: SimulatedMesh) -> tuple[NDArray[np.int64],
         capacity_bps = capacity_bps * draw.rng.lognormal(0, 1.5, len(capacity_bps))
     if draw.chance(0.05):
         pairs = draw.rng.permutation(draw.nodes)[pairs]
-    share_known = draw.rng.choice([0, 0.6, 1], p=[0.22, 0.18, 0.6])
+    share_known = 0 if are_links else draw.rng.choice([0, 0.6, 1], p=[0.22, 0.18, 0.6])
     known = draw.rng.random(len(capacity_bps)) < share_known
     edges, weights = normalised_adjacency(pairs[:, known], capacity_bps[known], draw.nodes)
     spare = MAX_EDGES - len(weights)

@@ -1,5 +1,7 @@
 """What each router's own users ask for: a restless crowd, single transfers and scheduled jobs."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from meshcast.simulator.rhythm import rhythm
@@ -13,18 +15,23 @@ def demand(draw: Sampler) -> Series:
     activity = rhythm(draw)
     # Longer windows average more away.
     roughness = draw.log_uniform(0.025, 0.4) * (draw.window_h * 6) ** -0.15
-    level = _level(draw)
-    crowd = np.exp((activity + level + roughness * _restlessness(draw, activity)).clip(-14, 8))
+    level = log_level(draw)
+    crowd = np.exp((activity + level + roughness * log_noise(draw, activity)).clip(-14, 8))
     # A router with a handful of users shows little but their transfers.
     sparse = draw.subset(0.1)
     crowd *= np.where(sparse, draw.log_uniform(0.001, 0.4), 1)
     scale = np.where(sparse, 0.5, roughness) * np.exp(level * draw.uniform(0, 1))
     parts = (
         crowd,
-        scale * _transfers(draw, activity, draw.log_uniform(0.3, 30), draw.log_uniform(0.5, 2.5)),
-        scale * _transfers(draw, activity, draw.log_uniform(0.02, 1.5), draw.log_uniform(2, 14)),
+        scale * transfers(draw, activity, draw.log_uniform(0.3, 30), draw.log_uniform(0.5, 2.5)),
+        scale * transfers(draw, activity, draw.log_uniform(0.02, 1.5), draw.log_uniform(2, 14)),
         scale * _jobs(draw),
     )
+    return split_directions(draw, parts, activity, roughness)
+
+
+def split_directions(draw: Sampler, parts: Sequence[Series], activity: Series, roughness: Series) -> Series:
+    """Add four parts of the traffic up to [direction, node, time]. Later parts are more one-sided."""
     upload_odds = draw.log_uniform(0.07, 1.5) * np.exp(
         draw.log_uniform(0.05, 0.4) * draw.drift(draw.scalar(1, 24))
     )
@@ -38,7 +45,7 @@ def demand(draw: Sampler) -> Series:
     return both
 
 
-def _restlessness(draw: Sampler, activity: Series) -> Series:
+def log_noise(draw: Sampler, activity: Series) -> Series:
     """Noise at every time scale from one window to half a day, which gives traffic its long memory."""
     shared: Series = np.square(draw.uniform(0, 0.9))
     quick = draw.log_uniform(0.25, 1) * draw.shocks(shared * draw.uniform(0, 1))
@@ -58,7 +65,7 @@ def _restlessness(draw: Sampler, activity: Series) -> Series:
     return noise
 
 
-def _level(draw: Sampler) -> Series:
+def log_level(draw: Sampler) -> Series:
     """The logarithm of slow growth, lasting shifts, brief dips and gatherings."""
     level = draw.log_uniform(0.02, 0.3) * draw.drift(draw.scalar(20, 300), draw.uniform(0, 0.9))
     node, start = draw.arrivals(draw.log_uniform(0.01, 0.6))
@@ -76,7 +83,7 @@ def _level(draw: Sampler) -> Series:
     return level
 
 
-def _transfers(draw: Sampler, activity: Series, per_day: Series, height: Series) -> Series:
+def transfers(draw: Sampler, activity: Series, per_day: Series, height: Series) -> Series:
     """Flows of heavy-tailed length and size. They favour busy hours, and one often brings more like it."""
     rng = draw.rng
     node, start = draw.arrivals(2 * per_day)

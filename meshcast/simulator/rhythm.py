@@ -10,11 +10,16 @@ DAWN_H = 4
 SUNDAY = 6
 
 
-def rhythm(draw: Sampler) -> Series:
-    """The logarithm of each router's usual activity, averaging zero. No two days are quite alike."""
-    table = _week(draw)
+def rhythm(draw: Sampler, irregularity: float = 1.0, offices: float = 1.5) -> Series:
+    """The logarithm of each router's usual activity, averaging zero.
+
+    `irregularity` scales how much days differ. `offices` weighs office workers against 3 for homes.
+    """
+    table = _week(draw, offices)
     shared = draw.uniform(0.1, 0.9)
-    hour = _with_holidays(draw) + draw.log_uniform(0.03, 0.5) * draw.drift(draw.scalar(4, 24), shared)
+    hour = _with_holidays(draw) + irregularity * draw.log_uniform(0.03, 0.5) * draw.drift(
+        draw.scalar(4, 24), shared
+    )
     slot = (hour + draw.log_uniform(0.02, 0.6) * draw.normal(1)) * SLOTS_PER_HOUR
     left = np.floor(slot).astype(np.int64)
     cell = left % len(WEEK_H) + np.arange(draw.nodes)[:, None] * len(WEEK_H)
@@ -23,7 +28,7 @@ def rhythm(draw: Sampler) -> Series:
     )
     # Nights are more alike than days, so the swing varies from a low anchor rather than from the mean.
     anchor = table.min(1, keepdims=True) * draw.uniform(0, 1)
-    swing = draw.log_uniform(0.02, 0.25) * draw.drift(draw.scalar(5, 48), shared)
+    swing = irregularity * draw.log_uniform(0.02, 0.25) * draw.drift(draw.scalar(5, 48), shared)
     varied: Series = activity + (activity - anchor) * swing
     return varied
 
@@ -36,11 +41,11 @@ def _with_holidays(draw: Sampler) -> Floats:
     return hour
 
 
-def _week(draw: Sampler) -> Series:
+def _week(draw: Sampler, offices: float) -> Series:
     """[node, slot]: a blend of homes, offices and night life, with quirks of each router's own."""
     rng = draw.rng
     crowds = np.stack([_crowd(rng, 7, 23.8, 1.05), _crowd(rng, 8, 18.5, 0.35), _crowd(rng, 10, 25, 1.2)])
-    taste = np.log([3, 1.5, 0.5]) + draw.varied * 1.3 * rng.normal(size=3)
+    taste = np.log([3, offices, 0.5]) + draw.varied * 1.3 * rng.normal(size=3)
     blend = np.exp(taste + 4 * draw.diversity * rng.normal(size=(draw.nodes, 3)))
     busy = blend / blend.sum(1, keepdims=True) @ crowds
     if draw.chance(0.35):

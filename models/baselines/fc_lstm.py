@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from models.context import HORIZON_STEPS
-from models.network import Inputs
+from models.network import NetworkInput
 from models.paper.protocol import PointNetwork
 
 LAYERS = 2
@@ -21,7 +21,7 @@ class FCLSTM(PointNetwork):
         self.decoder = nn.LSTM(self.nodes, WIDTH, LAYERS, batch_first=True)
         self.head = nn.Linear(WIDTH, self.nodes)
 
-    def change(self, series: Tensor, inputs: Inputs) -> Tensor:
+    def change(self, series: Tensor, inputs: NetworkInput) -> Tensor:
         steps = series.transpose(1, 2)
         _, state = self.encoder(steps)
         decoded, _ = self.decoder(steps[:, -1:].repeat(1, HORIZON_STEPS, 1), state)

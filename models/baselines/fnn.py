@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from models.context import HORIZON_STEPS
-from models.network import RECENT_STEPS, Inputs
+from models.network import RECENT_STEPS, NetworkInput
 from models.paper.protocol import PointNetwork
 
 
@@ -21,6 +21,6 @@ class FNN(PointNetwork):
             nn.Linear(64, HORIZON_STEPS),
         )
 
-    def change(self, series: Tensor, inputs: Inputs) -> Tensor:
+    def change(self, series: Tensor, inputs: NetworkInput) -> Tensor:
         change: Tensor = self.layers(series)
         return change

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from models.baselines.short_input import CHANNELS, STEPS, short_input
 from models.context import HORIZON_STEPS
-from models.network import Inputs
+from models.network import NetworkInput
 from models.paper.graphs import link_graph
-from models.paper.protocol import PointNetwork
+from models.paper.protocol import SHORT_CHANNELS, SHORT_STEPS, PointNetwork, short_input
 
 DILATIONS = (1, 2, 1, 2, 1, 2, 1, 2)
 WIDTH, SKIP_WIDTH, END_WIDTH = 32, 256, 512
@@ -43,7 +42,7 @@ class GraphWaveNet(PointNetwork):
         super().__init__(node_ids, window_s)
         self.sources = nn.Parameter(torch.randn(self.nodes, NODE_EMBEDDING))
         self.targets = nn.Parameter(torch.randn(NODE_EMBEDDING, self.nodes))
-        self.embed = nn.Linear(CHANNELS, WIDTH)
+        self.embed = nn.Linear(SHORT_CHANNELS, WIDTH)
         self.convolutions = nn.ModuleList(nn.Linear(2 * WIDTH, 2 * WIDTH) for _ in DILATIONS)
         self.skips = nn.ModuleList(nn.Linear(WIDTH, SKIP_WIDTH) for _ in DILATIONS)
         # Only the skip path of the last layer reaches the output.
@@ -52,11 +51,11 @@ class GraphWaveNet(PointNetwork):
             nn.ReLU(), nn.Linear(SKIP_WIDTH, END_WIDTH), nn.ReLU(), nn.Linear(END_WIDTH, HORIZON_STEPS)
         )
 
-    def change(self, series: Tensor, inputs: Inputs) -> Tensor:
+    def change(self, series: Tensor, inputs: NetworkInput) -> Tensor:
         # Links run both ways, so forward and backward diffusion are one matrix.
         links = link_graph(inputs)
         graphs = links / links.sum(-1, keepdim=True), (self.sources @ self.targets).relu().softmax(-1)
-        padding = 1 + sum(DILATIONS) - STEPS
+        padding = 1 + sum(DILATIONS) - SHORT_STEPS
         features = self.embed(nn.functional.pad(short_input(series), (0, 0, 0, 0, padding, 0)))
         skipped = []
         for layer, dilation in enumerate(DILATIONS):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from models.context import HORIZON_STEPS
-from models.network import Inputs
+from models.network import NetworkInput
 from models.paper.graphs import link_graph
 from models.paper.protocol import PointNetwork
 
@@ -32,7 +32,7 @@ class STChebNet(PointNetwork):
         self.filters = nn.ModuleList(nn.Linear(TERMS * WIDTH, WIDTH) for _ in range(LAYERS))
         self.head = nn.Linear(WIDTH, HORIZON_STEPS)
 
-    def change(self, series: Tensor, inputs: Inputs) -> Tensor:
+    def change(self, series: Tensor, inputs: NetworkInput) -> Tensor:
         links = link_graph(inputs)
         scale = links.sum(-1).rsqrt()
         # 2 L / lambda_max - I, taking the largest eigenvalue at its bound of 2.

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from models.baselines.short_input import CHANNELS, STEPS, short_input
 from models.context import HORIZON_STEPS
-from models.network import Inputs
+from models.network import NetworkInput
 from models.paper.graphs import link_graph
-from models.paper.protocol import PointNetwork
+from models.paper.protocol import SHORT_CHANNELS, SHORT_STEPS, PointNetwork, short_input
 
 SPAN = 4
 WIDTH = 128
@@ -45,8 +44,8 @@ class STSGCN(PointNetwork):
 
     def __init__(self, node_ids: Sequence[str], window_s: int) -> None:
         super().__init__(node_ids, window_s)
-        *lengths, left = (STEPS - layer * (SPAN - 1) for layer in range(LAYERS + 1))
-        self.embed = nn.Sequential(nn.Linear(CHANNELS, WIDTH), nn.ReLU())
+        *lengths, left = (SHORT_STEPS - layer * (SPAN - 1) for layer in range(LAYERS + 1))
+        self.embed = nn.Sequential(nn.Linear(SHORT_CHANNELS, WIDTH), nn.ReLU())
         self.mask = nn.Parameter(torch.ones(SPAN * self.nodes, SPAN * self.nodes))
         self.layers = nn.ModuleList(self.layer(steps, self.nodes) for steps in lengths)
         self.heads = nn.ModuleList(
@@ -60,7 +59,7 @@ class STSGCN(PointNetwork):
         following = steps.roll(1, 1).triu()
         return torch.kron(steps, links) + torch.kron(following + following.T, itself)
 
-    def change(self, series: Tensor, inputs: Inputs) -> Tensor:
+    def change(self, series: Tensor, inputs: NetworkInput) -> Tensor:
         graph = self.local_graph(link_graph(inputs))
         graph = self.mask * graph / graph.sum(-1, keepdim=True)
         features = self.embed(short_input(series))

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from models.context import HORIZON_STEPS
-from models.network import RECENT_STEPS, Inputs
+from models.network import RECENT_STEPS, NetworkInput
 from models.paper.graphs import SimilarityNetwork
 
 LAYERS = 3
@@ -38,7 +38,7 @@ class TSGAN(SimilarityNetwork):
         self.layers = nn.ModuleList(GraphAttention() for _ in range(LAYERS))
         self.head = nn.Linear(WIDTH, HORIZON_STEPS)
 
-    def change(self, series: Tensor, inputs: Inputs) -> Tensor:
+    def change(self, series: Tensor, inputs: NetworkInput) -> Tensor:
         features = self.embed(series)
         for layer in self.layers:
             features = features + layer(features, self.similar > 0)

@@ -23,14 +23,15 @@ class Neighbours(NamedTuple):
     weight: Tensor
 
     def pick(self, values: Tensor) -> Tensor:
+        """From [node, ...] for every node, to [node, 1 + NEIGHBOURS, ...] for those of this table."""
         return values.index_select(0, self.nodes.flatten()).view(*self.nodes.shape, *values.shape[1:])
 
     def split(self, sizes: list[int]) -> list["Neighbours"]:
         return list(map(Neighbours, self.nodes.split_with_sizes(sizes), self.weight.split_with_sizes(sizes)))
 
 
-class Shown(NamedTuple):
-    """What each router shows to its neighbours.
+class NeighbourView(NamedTuple):
+    """What each router tells its neighbours.
 
     recurrent: [node, width], from the TE-GRU
     periodic:  [node, 2 * width], keys then values from TimesNet
@@ -54,6 +55,7 @@ def neighbours(edges: Tensor, weights: Tensor, known: Tensor) -> Neighbours:
     source, target = nn.functional.pad(edges, (0, 1), value=nodes - 1)
     weights = nn.functional.pad(weights, (0, 1))
     rank = torch.where(source == target, 0.0, weights.double().clamp(0, 1))
+    # One sort puts the edges in order of source, and each source's in order of falling weight.
     key, order = (2 * source - rank).sort(stable=True)
     place = torch.searchsorted(key, 2 * own.double() - 1.5) + torch.arange(NEIGHBOURS, device=known.device)
     edge = order[place.clamp(max=len(order) - 1)]
@@ -75,7 +77,7 @@ class GraphConvolution(nn.Module):
         self.mix = nn.Linear(2 * width, width)
 
     def forward(self, state: Tensor, table: Neighbours) -> Tensor:
-        """`state` covers every node; the result covers those of `table`."""
+        """From `state` [node, width] for every node, to the same for the nodes of `table`."""
         near = table.pick(state)
         spread = (near * table.weight[..., None]).sum(1)
         return near[:, 0] + nn.functional.silu(self.mix(torch.cat([near[:, 0], spread], 1)))
@@ -94,9 +96,13 @@ class Alignment(nn.Module):
         self.value = nn.Linear(width, width)
         self.pair = mlp(LIKENESSES + 4, 32, width + HEADS)
 
-    def forward(self, graph: Tensor, shown: Shown, table: Neighbours) -> Tensor:
-        """`graph` covers the nodes of `table`, and `shown` every node."""
-        near, sizes, weight = table.pick(shown.courses), table.pick(shown.sizes), table.weight[..., None]
+    def forward(self, graph: Tensor, views: NeighbourView, table: Neighbours) -> Tensor:
+        """From `graph` [node, width] for the nodes of `table`, to the same. `views` covers every node."""
+        near, sizes, weight = (
+            table.pick(views.courses),
+            table.pick(views.sizes),
+            table.weight[..., None],
+        )
         alike = (near * near[:, :1]).sum(3)
         facts = [
             2 * alike,
@@ -105,7 +111,7 @@ class Alignment(nn.Module):
             (weight + 0.01).log() / 2,
         ]
         pair, bias = self.pair(torch.cat(facts, 2)).split([graph.shape[1], HEADS], 2)
-        key, value = table.pick(shown.periodic).chunk(2, 2)
+        key, value = table.pick(views.periodic).chunk(2, 2)
         score = (key * self.query(graph)[:, None]).unflatten(2, (HEADS, -1)).mean(3) + bias
         attention = score.float().masked_fill(weight == 0, -1e4).softmax(1)
         tokens = ((value + self.value(graph)[:, None]) * pair).unflatten(2, (HEADS, -1))

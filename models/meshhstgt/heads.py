@@ -17,9 +17,9 @@ DIRECTION_WIDTH = 96
 class QuantileHead(nn.Module):
     """The median is a learnt blend of candidate courses, a linear path that keeps large moves exact."""
 
-    def __init__(self, width: int, candidates: int) -> None:
+    def __init__(self, width: int, candidates: int, steps: int = HORIZON_STEPS) -> None:
         super().__init__()
-        self.sizes = [HORIZON_STEPS * len(QUANTILES), HORIZON_STEPS * candidates, len(QUANTILES)]
+        self.sizes = [steps * len(QUANTILES), steps * candidates, len(QUANTILES)]
         self.norm = nn.LayerNorm(width)
         self.out = nn.Linear(width, padded(sum(self.sizes)))
         nn.init.zeros_(self.out.weight)
@@ -39,7 +39,11 @@ class QuantileHead(nn.Module):
 
 
 class Direction(NamedTuple):
-    """What is kept of rx and tx until their total is forecast. Rows run rx, tx, rx, tx."""
+    """What is kept of rx and tx until their total is forecast. Rows run rx, tx, rx, tx.
+
+    state:      [2 * series, DIRECTION_WIDTH]
+    candidates: [2 * series, 3, step]: the ratio of the total's unit to its own, and two courses
+    """
 
     state: Tensor
     candidates: Tensor
@@ -52,8 +56,9 @@ class Directions(nn.Module):
     That costs a fraction of forecasting each from its whole history, and lets each inform the other.
     """
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, robust: bool) -> None:
         super().__init__()
+        self.robust = robust
         self.embed = nn.Linear(padded(3 * RECENT_STEPS + COLUMNS + 5), DIRECTION_WIDTH)
         self.from_total = nn.Linear(width, DIRECTION_WIDTH)
         self.from_forecast = nn.Linear(HORIZON_STEPS * len(QUANTILES), DIRECTION_WIDTH)
@@ -64,7 +69,7 @@ class Directions(nn.Module):
         """history [series, time, 2] and `trusted` [series, time]; `total` is the scaled recent total."""
         values = history[:, LATEST].mT
         mask = present(values) * trusted[:, None, LATEST]
-        own = scale_series(values.flatten(0, 1), mask.flatten(0, 1), RECENT_STEPS)
+        own = scale_series(values.flatten(0, 1), mask.flatten(0, 1), RECENT_STEPS, self.robust)
         whole, unit = Scale(*(part.repeat_interleave(2, 0) for part in whole)), own.scale.unit
         ratio = (whole.unit / unit).clamp(max=30)
         apart = (own.recent - total[:, -RECENT_STEPS:].repeat_interleave(2, 0) * ratio) * own.recent_mask

@@ -34,3 +34,10 @@ class GatedBlock(nn.Module):
         gate, value = self.up(self.norm(state)).chunk(2, -1)
         result: Tensor = state + self.down(functional.silu(gate) * value)
         return result
+
+
+def zeroed(layer: nn.Linear) -> nn.Linear:
+    """A layer that starts by adding nothing, so that it can join a trained network."""
+    nn.init.zeros_(layer.weight)
+    nn.init.zeros_(layer.bias)
+    return layer

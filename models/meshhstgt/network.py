@@ -1,4 +1,10 @@
-"""The branches put together: each router is encoded alone, then aligned with its neighbours."""
+"""The hour-ahead network: each router is encoded alone, then aligned with its neighbours.
+
+    history -> scaling -+-> TimesNet and analogues -> state ----------+-> head -> mixer -> total -> rx, tx
+                        +-> TE-GRU -> CCW-GCN -> alignment with peers +
+
+Inside, the batch and the nodes share one axis, called `series`.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -9,14 +15,16 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from models.context import HORIZON_STEPS, QUANTILES
-from models.meshhstgt import timesnet
-from models.meshhstgt.graph import LIKENESS_STEPS, Alignment, GraphConvolution, Shown, neighbours
+from models.context import HORIZON_STEPS
+from models.meshhstgt import drift, timesnet
+from models.meshhstgt.analogues import Analogues, SourceQuantiles
+from models.meshhstgt.graph import LIKENESS_STEPS, Alignment, GraphConvolution, NeighbourView, neighbours
 from models.meshhstgt.gru import TimeEncodedGRU
 from models.meshhstgt.heads import Direction, Directions, QuantileHead
 from models.meshhstgt.layers import GatedBlock, join, padded
+from models.meshhstgt.loss import pinball_loss
 from models.meshhstgt.scaling import TINY, Scale, Scaled, mean, present, scale_series, squash
-from models.network import RECENT_STEPS, Batch, Inputs, Network
+from models.network import RECENT_STEPS, Network, NetworkInput, TrainingBatch
 
 CHUNK_NODES = {"cpu": 256, "cuda": 25_600}
 TRAINED_WINDOWS_S = 300, 3600
@@ -27,13 +35,20 @@ DIRECTION_LOSS_WEIGHT = 0.1
 
 
 class Encoded(NamedTuple):
-    """What is kept of some routers between the two passes. `direction` is None if only totals are known."""
+    """What is kept of some routers between the two passes.
+
+    state:      [series, width]
+    candidates: [series, candidate, step], scaled courses that the median may follow
+    direction:  None if only totals are known
+    evidence:   None in a network without analogues
+    """
 
     state: Tensor
     candidates: Tensor
     scale: Scale
-    shown: Shown
+    view: NeighbourView
     direction: Direction | None
+    evidence: SourceQuantiles | None
 
 
 class Decoded(NamedTuple):
@@ -49,11 +64,16 @@ class Decoded(NamedTuple):
 
 class MeshHSTGT(Network):
     arch = "meshhstgt"
-    levels: Tensor
 
-    def __init__(self, width: int = 256, hidden: int = 352, blocks: Sequence[int] = (2, 2)) -> None:
-        """`blocks` counts the gated layers before and after the alignment."""
-        super().__init__(width=width, hidden=hidden, blocks=list(blocks))
+    def __init__(
+        self, width: int = 256, hidden: int = 352, blocks: Sequence[int] = (2, 2), analogues: bool = True
+    ) -> None:
+        """`blocks` counts the gated layers before and after the alignment.
+
+        `analogues` is False for the weights in a version 1 file. They were trained without analogues, without
+        refolding days that drift, and without the scaling that resists absurd values.
+        """
+        super().__init__(width=width, hidden=hidden, blocks=list(blocks), analogues=analogues)
         self.days, self.periods, self.patches = (
             timesnet.DailyFold(),
             timesnet.PeriodFold(),
@@ -71,17 +91,25 @@ class MeshHSTGT(Network):
         self.alignment = Alignment(MESSAGE_WIDTH)
         self.fuse = nn.Linear(2 * MESSAGE_WIDTH + GRAPH_WIDTH, width)
         self.head = QuantileHead(width, timesnet.PROFILES + timesnet.PERIODS + len(LEVEL_SPANS))
-        self.directions = Directions(width)
-        self.register_buffer("levels", torch.tensor(list(QUANTILES.values())), persistent=False)
+        self.directions = Directions(width, robust=analogues)
+        self.analogues = Analogues(width) if analogues else None
+
+    def grown(self) -> "MeshHSTGT":
+        """A copy that has analogues, for further pretraining. If they are new, they start with little say."""
+        network = MeshHSTGT(**self.config | {"analogues": True})
+        network.load_state_dict(self.state_dict(), strict=False)
+        return network
 
     def lags(self, window_s: int) -> NDArray[np.int64]:
-        return timesnet.lags(window_s)
+        """TimesNet's lags; then, with analogues, a window from each hour, to find the length of the day."""
+        hourly = np.rint(np.arange(1, drift.HOURS_READ + 1) * 3600 / window_s).astype(np.int64).clip(1)
+        return np.append(timesnet.lags(window_s), hourly) if self.analogues else timesnet.lags(window_s)
 
-    def forward(self, inputs: Inputs) -> Tensor:
+    def forward(self, inputs: NetworkInput) -> Tensor:
         return self._forecast([self._encode(inputs)], inputs)
 
-    def predict(self, read: Callable[[slice], Inputs], nodes: int) -> Tensor:
-        """Only a chunk's history is in memory at once; each router leaves about 4 kB behind."""
+    def predict(self, read: Callable[[slice], NetworkInput], nodes: int) -> Tensor:
+        """Only a chunk's history is in memory at once; each router leaves about 6 kB behind."""
         chunk, parts = CHUNK_NODES[self.device.type], []
         with torch.autocast(self.device.type, torch.float16, enabled=self.device.type == "cuda"):
             for start in range(0, nodes, chunk):
@@ -89,76 +117,91 @@ class MeshHSTGT(Network):
                 parts.append(self._encode(inputs))
             return self._forecast(parts, inputs)
 
-    def loss(self, batch: Batch) -> Tensor:
+    def loss(self, batch: TrainingBatch) -> Tensor:
         ((total, directions),) = self._decode([self._encode(batch.inputs)], batch.inputs)
-        target = batch.target.permute(0, 2, 3, 1)
-        loss = self._pinball(*total, target[:, :, 0].flatten(0, 1))
+        # Both are [series, feature, time].
+        history, target = (
+            part.permute(0, 2, 3, 1).flatten(0, 1)
+            for part in (batch.inputs.history[:, : timesnet.FOLDED], batch.target)
+        )
+        loss = pinball_loss(*total, target[:, 0], history[:, 0], HORIZON_STEPS // 2)
         if directions:
-            loss = loss + DIRECTION_LOSS_WEIGHT * self._pinball(*directions, target[:, :, 1:].flatten(0, 2))
+            sides = target[:, 1:].flatten(0, 1), history[:, 1:].flatten(0, 1)
+            loss = loss + DIRECTION_LOSS_WEIGHT * pinball_loss(*directions, *sides, HORIZON_STEPS // 2)
         return loss
 
-    def _pinball(self, forecast: Tensor, scale: Scale, target: Tensor) -> Tensor:
-        """Quantiles survive any rising transform, so the scale decides only which errors get attention."""
-        mask = present(target) * scale.known * (scale.peak > 0)
-        miss = 4 * (
-            squash(scale.encode(target.nan_to_num(0.0, 0.0, 0.0))[..., None] / 4) - squash(forecast / 4)
-        )
-        pinball = torch.maximum(self.levels * miss, (self.levels - 1) * miss).mean(2)
-        return mean(pinball * scale.unit.clamp(0.01, 1) ** 0.25, mask, (0, 1)).squeeze()
-
-    def _encode(self, inputs: Inputs) -> Encoded:
-        history = inputs.history.transpose(1, 2).flatten(0, 1)
-        total = history[..., 0].contiguous()
-        trusted = _trusted(total, inputs.observed.mT.flatten(0, 1))
-        series = scale_series(total, trusted, timesnet.RECENT)
+    def _encode(self, inputs: NetworkInput) -> Encoded:
+        """All that can be said of each series without its neighbours."""
+        history = inputs.history.transpose(1, 2).flatten(0, 1)  # [series, lag, feature]
+        observed = inputs.observed.mT.flatten(0, 1)[:, : timesnet.FOLDED]  # [series, lag]
+        total = history[:, : timesnet.FOLDED, 0].clone(memory_format=torch.contiguous_format)
+        if self.analogues:
+            hourly = history[:, timesnet.FOLDED :, 0].contiguous()
+            drift_h = drift.daily_drift_h(hourly)
+            places = timesnet.day_places(inputs.window_s, total.device)
+            drift.refold(total[:, timesnet.RECENT :], hourly, drift_h, *places)
+        trusted = _trusted(total, observed)
+        series = scale_series(total, trusted, timesnet.RECENT, robust=bool(self.analogues))
         window_s = min(max(inputs.window_s, TRAINED_WINDOWS_S[0]), TRAINED_WINDOWS_S[1])
-        days, (cycles, cycle_features) = self.days(series), self.periods(series)
+
+        days, echo = self.days(series), timesnet.autocorrelation(series)
+        cycles, cycle_features = self.periods(series, echo)
+        # The mean over each of LEVEL_SPANS, [series, span].
         levels = torch.cat([mean(series.recent[:, -n:], series.recent_mask[:, -n:]) for n in LEVEL_SPANS], 1)
-        last = slice(-RECENT_STEPS, None)
-        now = [
-            squash(series.recent[:, last]),
-            squash(2 * series.change[:, last]),
-            1 - series.recent_mask[:, last],
+        # The value, its change and the gaps, each [series, RECENT_STEPS].
+        latest = [
+            squash(series.recent[:, timesnet.LATEST]),
+            squash(2 * series.change[:, timesnet.LATEST]),
+            1 - series.recent_mask[:, timesnet.LATEST],
         ]
         facts = _facts(series, levels, window_s)
-        state = self.before(
-            self.embed(join(days.features, cycle_features, self.patches(series), *now, facts)).float()
-        )
-        surprise = nn.functional.pad(days.surprise[:, 0], (RECENT_STEPS - timesnet.BACK, 0))
+        state = self.embed(join(days.features, cycle_features, self.patches(series), *latest, facts)).float()
+        evidence = None
+        if self.analogues:
+            measured = observed[:, timesnet.LATEST].float()
+            evidence, summary = self.analogues.gather(series, days.tokens, echo, measured, drift_h)
+            state = state + summary
+        state = self.before(state)
+
         ahead = days.profiles[..., timesnet.BACK : timesnet.BACK + HORIZON_STEPS]
         candidates = torch.cat([ahead, cycles, levels[..., None].expand(-1, -1, HORIZON_STEPS)], 1)
-        recurrent = self.gru(torch.stack([*now, surprise], 2), window_s)
-        shown = Shown(recurrent, self.message(state), *_signature(series, days), series.scale.known)
+        surprise = nn.functional.pad(days.surprise[:, 0], (RECENT_STEPS - timesnet.BACK, 0))
+        recurrent = self.gru(torch.stack([*latest, surprise], 2), window_s)
+        view = NeighbourView(recurrent, self.message(state), *_signature(series, days), series.scale.known)
         direction = None
         # Looking first saves a CPU work, but would make it wait for a GPU.
         if history.shape[2] > 1 and (history.is_cuda or present(history[:, timesnet.LATEST, 1:]).any()):
-            direction = self.directions.encode(history[..., 1:], trusted, series.recent, series.scale)
-        return Encoded(state, candidates.clamp(-100, 100), series.scale, shown, direction)
+            sides = history[:, : timesnet.FOLDED, 1:]
+            direction = self.directions.encode(sides, trusted, series.recent, series.scale)
+        return Encoded(state, candidates.clamp(-100, 100), series.scale, view, direction, evidence)
 
-    def _decode(self, parts: Sequence[Encoded], inputs: Inputs) -> Iterator[tuple[Decoded, Decoded | None]]:
+    def _decode(
+        self, parts: Sequence[Encoded], inputs: NetworkInput
+    ) -> Iterator[tuple[Decoded, Decoded | None]]:
         """Each part's totals and directions. The parts, in order, make up the mesh."""
-        shown = Shown(*map(torch.cat, zip(*(part.shown for part in parts), strict=True)))
+        views = NeighbourView(*map(torch.cat, zip(*(part.view for part in parts), strict=True)))
         sizes = [len(part.state) for part in parts]
-        tables = neighbours(inputs.edges, inputs.weights, shown.known.view(len(inputs.history), -1)).split(
+        tables = neighbours(inputs.edges, inputs.weights, views.known.view(len(inputs.history), -1)).split(
             sizes
         )
-        graph = shown.recurrent
+        graph = views.recurrent
         for convolution in self.convolutions:
             graph = torch.cat([convolution(graph, table) for table in tables])
         for part, table, own_graph in zip(parts, tables, torch.split(graph, sizes), strict=True):
             query = self.widen(own_graph)
-            fused = self.fuse(
-                torch.cat([self.alignment(query, shown, table), query, part.shown.recurrent], 1)
-            )
+            fused = self.fuse(torch.cat([self.alignment(query, views, table), query, part.view.recurrent], 1))
             state = self.after(part.state + fused)
             total = self.head(state, part.candidates)
+            if self.analogues:
+                total = self.analogues.mixer(state, total, part.evidence)
             own = part.direction
             yield (
                 Decoded(total, part.scale),
                 Decoded(self.directions(own, state, total), own.scale) if own else None,
             )
 
-    def _forecast(self, parts: Sequence[Encoded], inputs: Inputs) -> Tensor:
+    def _forecast(self, parts: Sequence[Encoded], inputs: NetworkInput) -> Tensor:
+        """[batch, step, node, feature, quantile], in the input's units."""
         pieces = []
         for total, directions in self._decode(parts, inputs):
             whole = total.unscaled(1)
@@ -168,7 +211,10 @@ class MeshHSTGT(Network):
 
 
 def _trusted(total: Tensor, observed: Tensor) -> Tensor:
-    """Measured windows only, unless a router is polled so seldom that interpolated ones are all it has."""
+    """The mask [series, lag] of the windows to read.
+
+    Those are the measured ones, unless a router is polled so seldom that interpolated ones are all it has.
+    """
     given = present(total)
     measured = given * observed.view(torch.uint8).contiguous()
     recent = slice(0, timesnet.RECENT)
@@ -177,7 +223,7 @@ def _trusted(total: Tensor, observed: Tensor) -> Tensor:
 
 
 def _facts(series: Scaled, levels: Tensor, window_s: int) -> Tensor:
-    """Twelve numbers that scaling takes out of a series, or that sum it up."""
+    """[series, 12]: numbers that scaling takes out of a series, or that sum it up."""
     scale, mask = series.scale, series.recent_mask
     roughness = [mean(series.change[:, -n:].abs(), mask[:, -n:]) for n in LEVEL_SPANS]
     zero = (scale.floor.log() - scale.level) / scale.unit
@@ -187,7 +233,7 @@ def _facts(series: Scaled, levels: Tensor, window_s: int) -> Tensor:
 
 
 def _signature(series: Scaled, days: timesnet.Days) -> tuple[Tensor, Tensor]:
-    """What neighbours are compared by: four courses of unit length, and two sizes."""
+    """What neighbours are compared by: the `courses` and `sizes` of a `NeighbourView`."""
     changes = squash(2 * series.change[:, -2 * LIKENESS_STEPS :]).view(-1, 2, LIKENESS_STEPS)
     courses = torch.cat([changes, days.surprise[:, :1], days.profiles[:, :1, -LIKENESS_STEPS:]], 1).detach()
     courses = nn.functional.normalize(courses - courses.mean(2, keepdim=True), dim=2, eps=1e-2)

@@ -45,7 +45,7 @@ class Scaled(NamedTuple):
 
 def squash(values: Tensor) -> Tensor:
     """Linear near zero and a square root far from it, so that a burst cannot swamp a layer."""
-    return values * values.square().add_(1).rsqrt().sqrt()
+    return values * torch.addcmul(values.new_ones(()), values, values).rsqrt_().sqrt()
 
 
 def mean(values: Tensor, mask: Tensor, dim: int | tuple[int, ...] = -1) -> Tensor:
@@ -54,18 +54,26 @@ def mean(values: Tensor, mask: Tensor, dim: int | tuple[int, ...] = -1) -> Tenso
 
 
 def present(values: Tensor) -> Tensor:
+    """1 for a finite number, else 0. Only NaN and infinity give NaN when taken from themselves.
+
+    On a CPU this is several times faster than `isfinite`.
+    """
     return (values - values).add_(1).nan_to_num_(0.0)
 
 
-def scale_series(values: Tensor, mask: Tensor, recent_steps: int) -> Scaled:
-    """The first `recent_steps` columns run up to the origin; the others are older, in any order."""
+def scale_series(values: Tensor, mask: Tensor, recent_steps: int, robust: bool) -> Scaled:
+    """The first `recent_steps` columns run up to the origin; the others are older, in any order.
+
+    With `robust`, a few absurd values cannot swamp the rest.
+    """
     values = values.nan_to_num(0.0, 0.0, 0.0).clamp_(min=0).mul_(mask)
     peak = values.amax(1, keepdim=True)
     values /= peak.clamp(min=TINY)
     count = mask.sum(1, True).clamp(min=1)
     last = slice(max(0, recent_steps - 24), recent_steps)
     # The floor keeps the logarithm from magnifying what is next to nothing.
-    floor = 0.04 * mean(values[:, last], mask[:, last]) + 0.02 * values.sum(1, True) / count + 1e-6
+    floor = 0.04 * mean(values[:, last], mask[:, last]) + 0.02 * values.sum(1, True) / count
+    floor = robust_floor(floor, values) if robust else floor + 1e-6
     logs = values.add_(floor).log_().mul_(mask)
     recent_mask, older_mask = mask[:, :recent_steps], mask[:, recent_steps:]
     held, started = _hold(logs[:, :recent_steps], recent_mask)
@@ -76,6 +84,17 @@ def scale_series(values: Tensor, mask: Tensor, recent_steps: int) -> Scaled:
     unit = _unit(change, pairs, older, older_mask)
     scale = Scale(peak, floor, level, unit, mask.amax(1, keepdim=True))
     return Scaled(scale, recent / unit, recent_mask, change / unit, older.div_(unit), older_mask)
+
+
+def robust_floor(floor: Tensor, values: Tensor) -> Tensor:
+    """Keep `floor` [series, 1] under the usual traffic, however far a few absurd `values` have lifted it.
+
+    values: [series, time], from 0 to 1; zero in gaps
+    """
+    # A geometric mean hardly feels an outlier. Every third window is enough for it.
+    some = values[:, ::3].contiguous()
+    usual = mean((some + TINY).log_(), some.sign()).exp()
+    return floor.minimum(usual) + 1e-10
 
 
 def _hold(values: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:

@@ -13,30 +13,52 @@ from models.meshhstgt.scaling import Scaled, mean, squash
 from models.network import RECENT_STEPS
 
 RECENT = 288
+"""The newest windows, which are read without a break."""
 LATEST = slice(RECENT - RECENT_STEPS, RECENT)
 DAYS, BACK, AHEAD = 14, 40, 20
+"""Each earlier day is a row of windows: `BACK` before the origin's time of day, and `AHEAD` from it on."""
 COLUMNS = BACK + AHEAD
-PROFILES, DAY_TRAITS = 4, 44
-PERIODS, CYCLES, SHORTEST, LONGEST, PHASES_BACK, ECHOES = 2, 12, 5, 72, 3, 24
+FOLDED = RECENT + DAYS * COLUMNS
+PROFILES, DAY_TRAITS, DAY_WIDTH = 4, 44, 96
+"""How many weighted means of the days are formed, and the sizes of what is learnt of each day."""
+PERIODS, SHORTEST, LONGEST = 2, 5, 72
+"""How many periods are found for each series, and their range in windows."""
+CYCLES, PHASES_BACK = 12, 3
+"""A period's course is the mean of this many cycles, from this many windows before the origin's phase."""
+MAX_LAG, ECHOES = 224, 24
+"""The autocorrelation's length, and how much of it the network sees as it is."""
+
+
+def _row_windows(window_s: int) -> int:
+    """From one row to the next: a day, or several if windows are so long that a row would pass the origin."""
+    day = max(1, round(86_400 / window_s))
+    return day * -(-AHEAD // day)
 
 
 def lags(window_s: int) -> NDArray[np.int64]:
-    """The recent windows, oldest first, then those around this time on each earlier day."""
-    day = max(1, round(86_400 / window_s))
-    # With very long windows, a fold at one day would reach past the origin.
-    fold = day * -(-AHEAD // day)
-    days = fold * np.arange(1, DAYS + 1)[:, None] - np.arange(-BACK, AHEAD)
+    """[FOLDED]: the recent windows, oldest first, then those around this time on each earlier day."""
+    days = _row_windows(window_s) * np.arange(1, DAYS + 1)[:, None] - np.arange(-BACK, AHEAD)
     return np.concatenate([np.arange(RECENT, 0, -1), days.ravel()])
+
+
+def day_places(window_s: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """For each window of the rows, [DAYS * COLUMNS]: how many hours back it lies, and its row in days."""
+    index = torch.arange(DAYS * COLUMNS, device=device)
+    row_s = (index // COLUMNS + 1) * float(_row_windows(window_s) * window_s)
+    return (row_s - (index % COLUMNS - BACK) * window_s) / 3600, row_s / 86_400
 
 
 class Days(NamedTuple):
     """profiles: [series, profile, column], what this time of day usually looks like
     surprise: [series, profile, BACK], how today has departed from that
+    features: [series, DailyFold.size]
+    tokens:   [series, day, DAY_WIDTH]
     """
 
     profiles: Tensor
     surprise: Tensor
     features: Tensor
+    tokens: Tensor
 
 
 class DailyFold(nn.Module):
@@ -46,21 +68,20 @@ class DailyFold(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.embed = nn.Linear(COLUMNS + BACK + 4, 96)
-        self.age = nn.Parameter(0.1 * torch.randn(DAYS, 96))
-        self.context = nn.Linear(96 + 2 * DAYS, 96)
-        self.read = nn.Linear(96, PROFILES + DAY_TRAITS)
+        self.embed = nn.Linear(COLUMNS + BACK + 4, DAY_WIDTH)
+        self.age = nn.Parameter(0.1 * torch.randn(DAYS, DAY_WIDTH))
+        self.context = nn.Linear(DAY_WIDTH + 2 * DAYS, DAY_WIDTH)
+        self.read = nn.Linear(DAY_WIDTH, PROFILES + DAY_TRAITS)
 
     def forward(self, series: Scaled) -> Days:
         rows, mask = (torch.unflatten(part, 1, (DAYS, COLUMNS)) for part in (series.older, series.older_mask))
         today, today_mask = series.recent[:, None, -BACK:], series.recent_mask[:, None, -BACK:]
-        fold = _fold(rows, mask)
+        fold = fold_days(rows, mask)
         bent, seen = squash(fold.departure), fold.row_count / COLUMNS
         tokens, summary = self._tokens(today - rows[..., :BACK], mask[..., :BACK] * today_mask, bent, seen)
         context = self.context(torch.cat([mean(tokens, seen, 1)[:, 0], summary], 1))
-        logits, traits = (
-            self.read(tokens * context.sigmoid()[:, None]).float().split([PROFILES, DAY_TRAITS], 2)
-        )
+        tokens = tokens * context.sigmoid()[:, None]
+        logits, traits = self.read(tokens).float().split([PROFILES, DAY_TRAITS], 2)
         # Days never seen get a weight that is tiny, but not so tiny that arithmetic on it turns slow.
         weights = (logits.clamp(-12, 12) + (seen + 1e-6).log() * 2).mT.softmax(2)
         profiles, usual_level = _profiles(fold, weights, mask)
@@ -81,10 +102,16 @@ class DailyFold(nn.Module):
             weights.square().sum(2),
         ]
         parts += [_wander(fold, steps) for steps in (1, 3, 9)]
-        return Days(profiles, surprise, torch.cat([part.flatten(1) for part in parts], 1))
+        return Days(profiles, surprise, torch.cat([part.flatten(1) for part in parts], 1), tokens)
 
     def _tokens(self, gap: Tensor, both: Tensor, bent: Tensor, seen: Tensor) -> tuple[Tensor, Tensor]:
-        """A token a day, and how far each lies from today in level and in shape. `gap` is today less it."""
+        """A token a day, and how far each lies from today in level and in shape. `gap` is today less it.
+
+        gap, both: [series, day, BACK], the latter being the mask where both are known
+        bent:      [series, day, column], the squashed departure from the usual shape
+        seen:      [series, day, 1], the share of the row that is known
+        Returns [series, day, DAY_WIDTH] and [series, 2 * day].
+        """
         offset = mean(gap, both)
         unlike = squash((gap - offset).mul_(both))
         facts = [
@@ -98,7 +125,13 @@ class DailyFold(nn.Module):
 
 
 class Fold(NamedTuple):
-    """Rows [series, day, column] as each day's height, plus the usual shape, plus a departure from it."""
+    """Rows [series, day, column] as each day's height, plus the usual shape, plus a departure from it.
+
+    height, row_count:   [series, day, 1]
+    usual, column_count: [series, 1, column]
+    departure:           [series, day, column]
+    spread:              [series, 1, 1], the departures' mean size
+    """
 
     height: Tensor
     usual: Tensor
@@ -108,7 +141,7 @@ class Fold(NamedTuple):
     column_count: Tensor
 
 
-def _fold(rows: Tensor, mask: Tensor) -> Fold:
+def fold_days(rows: Tensor, mask: Tensor) -> Fold:
     """The usual shape is a mean over the days that resists outliers. `rows` is zero in gaps."""
     row_count, column_count = mask.sum(2, True), mask.sum(1, True)
     height = rows.sum(2, True) / row_count.clamp(min=1)
@@ -123,7 +156,10 @@ def _fold(rows: Tensor, mask: Tensor) -> Fold:
 
 
 def _profiles(fold: Fold, weights: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-    """Weighted means of the days, at zero just before the origin, and the level at which each stood there."""
+    """Weighted means of the days, at zero just before the origin, and the level at which each stood there.
+
+    From `weights` [series, profile, day] to [series, profile, column] and [series, profile, 1].
+    """
     with torch.autocast(mask.device.type, enabled=False):
         # One day's burst says little about today, so each day counts only within the usual spread.
         tamed = (fold.departure / fold.spread).clamp_(-2.5, 2.5)
@@ -134,9 +170,16 @@ def _profiles(fold: Fold, weights: Tensor, mask: Tensor) -> tuple[Tensor, Tensor
 
 
 def _wander(fold: Fold, steps: int) -> Tensor:
-    """How far traffic strays from its usual course in `steps` windows, as a logarithm."""
+    """[series, 1, 1]: how far traffic strays from its usual course in `steps` windows, as a logarithm."""
     moved = (fold.departure[..., steps:] - fold.departure[..., :-steps]).abs_().sum((1, 2), True)
     return (moved / fold.row_count.sum(1, True).clamp(min=1) + 0.02).log() + 1
+
+
+def autocorrelation(series: Scaled) -> Tensor:
+    """[series, lag] of the recent changes, for lags from 0 to `MAX_LAG`."""
+    spectrum = torch.fft.rfft(series.change.clamp(-2, 2), RECENT + MAX_LAG)
+    covariance: Tensor = torch.fft.irfft(spectrum.real.square() + spectrum.imag.square())[:, : MAX_LAG + 1]
+    return covariance / (covariance[:, :1] + 1e-3)
 
 
 class PeriodFold(nn.Module):
@@ -148,16 +191,14 @@ class PeriodFold(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         lag, period = torch.arange(RECENT // 2 + 1)[:, None], torch.arange(SHORTEST, LONGEST + 1)
+        # A period's strength is the autocorrelation summed over its multiples: a comb [lag, period].
         teeth = ((lag % period == 0) & (lag > 0)).float()
         self.register_buffer("comb", teeth / teeth.sum(0).sqrt(), persistent=False)
 
-    def forward(self, series: Scaled) -> tuple[Tensor, Tensor]:
-        """Return each period's course over the horizon [series, period, time], and features."""
-        change = series.change.clamp(-2, 2)
+    def forward(self, series: Scaled, echo: Tensor) -> tuple[Tensor, Tensor]:
+        """Return each period's course ahead [series, period, step], and features [series, size]."""
+        change, echo = series.change, echo[:, : len(self.comb)]
         with torch.autocast(change.device.type, enabled=False):
-            spectrum = torch.fft.rfft(change, 512)
-            echo = torch.fft.irfft(spectrum.real.square() + spectrum.imag.square())[:, : len(self.comb)]
-            echo = echo / (echo[:, :1] + 1e-3)
             # The shorter period wins a tie, on every device alike.
             strength, choice = (
                 echo @ self.comb - 1e-4 * torch.arange(LONGEST + 1 - SHORTEST, device=echo.device)
@@ -192,6 +233,7 @@ class Patches(nn.Module):
         self.brief = nn.Linear(64, self.traits)
 
     def forward(self, series: Scaled) -> Tensor:
+        """[series, size]"""
         parts = squash(series.recent), squash(2 * series.change), series.recent_mask
         levels, changes, mask = (torch.unflatten(part, 1, (-1, self.length)) for part in parts)
         tokens = nn.functional.silu(self.embed(torch.cat([levels, changes, 1 - mask], 2)))

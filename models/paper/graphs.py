@@ -6,7 +6,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from models.network import Inputs
+from models.network import NetworkInput
 from models.panel import Panel
 from models.paper.protocol import PointNetwork, interpolate, z_scale
 
@@ -16,7 +16,7 @@ SIMILAR_ROUTERS = 4
 MIN_KERNEL_WEIGHT = 0.1
 
 
-def capacity_graph(inputs: Inputs) -> Tensor:
+def capacity_graph(inputs: NetworkInput) -> Tensor:
     """The normalised capacities of equations 10 and 11, as the core computed them."""
     nodes = inputs.history.shape[2]
     return inputs.weights.new_zeros(nodes, nodes).index_put(
@@ -24,7 +24,7 @@ def capacity_graph(inputs: Inputs) -> Tensor:
     )
 
 
-def link_graph(inputs: Inputs) -> Tensor:
+def link_graph(inputs: NetworkInput) -> Tensor:
     """One for each link and self-loop, whatever its capacity."""
     return (capacity_graph(inputs) > 0).float()
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from models.context import HORIZON_STEPS
-from models.network import RECENT_STEPS, Inputs
+from models.network import RECENT_STEPS, NetworkInput
 from models.paper.graphs import capacity_graph
 from models.paper.protocol import PointNetwork
 from models.paper.stgc import CCWGCN, SIZES, TEGRU
@@ -18,7 +18,7 @@ Fusion = Literal["attention", "concatenation", "sum"]
 Layout = Literal["parallel", "timesnet", "graph", "cascade"]
 
 
-class Alignment(nn.Module):
+class BranchFusion(nn.Module):
     """Fuses the graph branch's H and TimesNet's T, both [batch, node, width]."""
 
     def __init__(self, fusion: Fusion) -> None:
@@ -59,18 +59,18 @@ class PaperMeshHSTGT(PointNetwork):
         if layout in ("parallel", "timesnet"):
             self.summarise = nn.Linear(RECENT_STEPS * CHANNELS, WIDTH)
         if layout == "parallel":
-            self.align = Alignment(fusion)
+            self.align = BranchFusion(fusion)
         self.head = nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.ReLU(), nn.Linear(WIDTH, HORIZON_STEPS))
 
     def _periodic(self, series: Tensor) -> Tensor:
         features: Tensor = self.timesnet(series.flatten(0, 1))
         return features.view(*series.shape, CHANNELS)
 
-    def _spatial(self, features: Tensor, inputs: Inputs) -> Tensor:
+    def _spatial(self, features: Tensor, inputs: NetworkInput) -> Tensor:
         mixed: Tensor = self.gcn(self.gru(features, inputs.origin_s), capacity_graph(inputs))
         return mixed
 
-    def change(self, series: Tensor, inputs: Inputs) -> Tensor:
+    def change(self, series: Tensor, inputs: NetworkInput) -> Tensor:
         if self.layout == "graph":
             features = self._spatial(series[..., None], inputs)
         elif self.layout == "cascade":

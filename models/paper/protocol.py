@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from models.errors import ModelError
-from models.network import Batch, Inputs, Network
+from models.network import RECENT_STEPS, Network, NetworkInput, TrainingBatch
 from models.panel import Panel
 
 # These networks compare every router with every other, so their cost is quadratic.
@@ -15,6 +15,8 @@ MAX_ROUTERS = 1000
 # A router that was flat in training would otherwise turn any later change into a huge z-score.
 MIN_DEVIATION_SHARE = 0.01
 MAX_Z_SCORE = 100.0
+SHORT_STEPS = 12
+SHORT_CHANNELS = RECENT_STEPS // SHORT_STEPS
 
 
 def interpolate(series: Tensor) -> Tensor:
@@ -27,6 +29,14 @@ def interpolate(series: Tensor) -> Tensor:
     after = torch.where(after == length, before, after)
     share = (steps - before) / (after - before).clamp(min=1)
     return torch.lerp(series.gather(-1, before), series.gather(-1, after), share)
+
+
+def short_input(series: Tensor) -> Tensor:
+    """Sixty steps for the networks whose depth was designed for twelve.
+
+    From [batch, node, 60] to [batch, 12, node, 5]: each recent step, with those 12, 24, 36 and 48 before it.
+    """
+    return series.reshape(*series.shape[:2], SHORT_CHANNELS, SHORT_STEPS).permute(0, 3, 1, 2)
 
 
 def z_scale(panel: Panel) -> tuple[Tensor, Tensor]:
@@ -62,11 +72,11 @@ class PointNetwork(Network):
         network.mean, network.deviation = z_scale(panel)
         return network
 
-    def change(self, series: Tensor, inputs: Inputs) -> Tensor:
+    def change(self, series: Tensor, inputs: NetworkInput) -> Tensor:
         """From gapless z-scores [batch, node, time], the change from the last one [batch, node, horizon]."""
         raise NotImplementedError
 
-    def _forecast(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
+    def _forecast(self, inputs: NetworkInput) -> tuple[Tensor, Tensor]:
         """Z-scores [batch, time, node], and whether each series had any history [batch, 1, node]."""
         # Gaps are filled here, after the cut at the origin, so that no later value can leak into them.
         series = interpolate(((inputs.history[..., 0] - self.mean) / self.deviation).transpose(1, 2))
@@ -74,11 +84,11 @@ class PointNetwork(Network):
         change = self.change(series.nan_to_num().clamp(-MAX_Z_SCORE, MAX_Z_SCORE), inputs)
         return (last.nan_to_num() + change).transpose(1, 2), last.isfinite().transpose(1, 2)
 
-    def forward(self, inputs: Inputs) -> Tensor:
+    def forward(self, inputs: NetworkInput) -> Tensor:
         scores, known = self._forecast(inputs)
         return torch.where(known, scores * self.deviation + self.mean, torch.nan)[..., None, None]
 
-    def loss(self, batch: Batch) -> Tensor:
+    def loss(self, batch: TrainingBatch) -> Tensor:
         """The mean absolute error of the z-scores, over measured targets."""
         scores, known = self._forecast(batch.inputs)
         target = (batch.target[..., 0] - self.mean) / self.deviation

@@ -3,8 +3,7 @@ import pytest
 import torch
 
 from meshcast.learning import train
-from meshcast.learning.sample import sample_routers
-from meshcast.learning.spans import Holdout
+from meshcast.learning.spans import Holdout, sample_routers
 from meshcast.learning.verdict import judge
 from models import store
 from models.metrics import LEVELS
@@ -21,7 +20,7 @@ def few_steps(monkeypatch):
 
 
 def weights(path):
-    return store.checksum(store.load(path).state_dict())
+    return store.checksum(store.weights(*store.load_horizons(path)))
 
 
 @pytest.fixture
@@ -62,10 +61,12 @@ def test_gain_that_narrows_honest_intervals_is_refused(verdict):
     assert (result.accepted, "less honest" in result.reason) == (False, True)
 
 
-def test_training_and_validation_share_no_target(panel):
-    training, validation = train.split(panel)
-    assert training[-1] + 12 == validation[0]
-    assert validation[-1] + 12 == len(panel.values)
+def test_training_and_validation_share_no_target(make_panel, traffic):
+    panel = make_panel(np.tile(traffic, (6, 1)))
+    for each, steps in (panel, 12), (panel.peaks(), 24):
+        training, validation = train.split(each)
+        assert training[-1] + steps == validation[0]
+        assert validation[-1] + steps == len(each.values)
 
 
 def test_model_from_scratch_backtests_on_its_own_mesh_only(meshcast, make_dataset, traffic, tmp_path):
@@ -121,7 +122,30 @@ def test_fine_tuning_that_helps_replaces_the_starting_model(meshcast, make_datas
     store.save(biased, start := tmp_path / "start")
     _, output, _ = meshcast("train", make_dataset(traffic), "--model", start, "--out", tmp_path / "model")
     assert "Kept the fine-tuned model" in output
-    assert weights(tmp_path / "model") != weights(start)
+    assert not store.load(tmp_path / "model").head.out.bias.equal(biased.head.out.bias)
+    assert "Unchanged: tuning it takes 21 days" in output
+
+
+@pytest.mark.parametrize(("rate", "kept"), [(1e-3, "fine-tuned"), (0.3, "starting")])
+def test_day_ahead_is_tuned_too_unless_that_does_harm(
+    meshcast, make_dataset, traffic, tmp_path, monkeypatch, rate, kept
+):
+    monkeypatch.setattr(train, "TUNING_RATE", rate)
+    monkeypatch.setattr(train, "TUNING_EPOCHS", 0.5)
+    hour, day = store.load_horizons()
+    with torch.no_grad():
+        # The last outputs move each quantile by a share of the interval's width.
+        day.mixer.head.bias[-4:] += 3 * (kept == "fine-tuned")
+    store.save(hour, start := tmp_path / "start", day=day)
+    weeks = np.tile(traffic[:, :2], (6, 1)) * np.random.default_rng(0).lognormal(
+        0, 0.05, (6 * len(traffic), 2)
+    )
+    _, output, _ = meshcast("train", make_dataset(weeks), "--model", start, "--out", tmp_path / "model")
+    assert f"Kept the {kept} model" in output.split("A day ahead")[1]
+    assert store.load_horizons(tmp_path / "model")[1].embed.weight.equal(day.embed.weight) == (
+        kept == "starting"
+    )
+    assert list(tmp_path.glob("*checkpoint")) == []
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """What can be shown of the CUDA path with no GPU. `python -m models.gpu_check` does the rest."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -7,8 +9,9 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 
 from models import gpu_check, store
 from models.forecaster import NetworkForecaster
+from models.meshhstgt.day import DayNetwork
 from models.meshhstgt.network import MeshHSTGT
-from models.network import Inputs
+from models.network import NetworkInput
 
 
 @pytest.fixture(scope="module")
@@ -17,7 +20,7 @@ def inputs():
     context = gpu_check.sample_context(network, 8)
     history, observed = map(torch.tensor, context.read(network.lags(300), slice(None)))
     graph = map(torch.tensor, (context.edges, context.weights))
-    return context, Inputs(history[None], observed[None], torch.zeros(1), 300, *graph)
+    return context, NetworkInput(history[None], observed[None], torch.zeros(1), 300, *graph)
 
 
 def test_float16_stays_close_to_float32(inputs):
@@ -31,15 +34,18 @@ def test_float16_stays_close_to_float32(inputs):
 
 @pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="This torch has no CUDA.")
 @pytest.mark.filterwarnings("ignore:CUDA is not available")
-def test_no_tensor_is_left_on_the_cpu(inputs):
+@pytest.mark.parametrize(("build", "shape"), [(MeshHSTGT, (1, 12, 8, 3, 4)), (DayNetwork, (1, 24, 8, 1, 4))])
+def test_no_tensor_is_left_on_the_cpu(inputs, build, shape):
     """Fake tensors hold no numbers, but refuse to mix devices as real ones do."""
 
     def faked(part):
         return torch.empty(part.shape, dtype=part.dtype, device="cuda") if torch.is_tensor(part) else part
 
+    lags = len(build().lags(300))
+    cut = replace(inputs[1], history=inputs[1].history[:, :lags], observed=inputs[1].observed[:, :lags])
     with FakeTensorMode(), torch.no_grad():
         with torch.device("cuda"):
-            network = MeshHSTGT()
-        batch = Inputs(*map(faked, vars(inputs[1]).values()))
+            network = build()
+        batch = NetworkInput(*map(faked, vars(cut).values()))
         forecast = network.predict(lambda nodes: batch, 8)
-    assert (forecast.device.type, forecast.shape) == ("cuda", (1, 12, 8, 3, 4))
+    assert (forecast.device.type, forecast.shape) == ("cuda", shape)

@@ -1,11 +1,18 @@
+import subprocess
+import sys
 from copy import deepcopy
 
 import numpy as np
 import pytest
 import torch
 
-from meshcast.learning.pretrain import SimulatedPool, optimisers
+from meshcast.learning.pool import SimulatedPool
+from meshcast.learning.pretrain import optimisers
+from meshcast.simulator.corpus import KINDS
+from meshcast.simulator.sampler import Sampler
+from models import store
 from models.errors import ModelError
+from models.meshhstgt.day import DayNetwork
 from models.meshhstgt.network import MeshHSTGT
 from models.training import Plan, fit
 
@@ -17,16 +24,18 @@ def small(width=16):
 
 @pytest.fixture(scope="module")
 def draw():
-    pool = SimulatedPool(small(), 128, (900,), congested_share=0.5)
-    return lambda rng, routers=32: pool.draw(rng, routers)
+    pool = SimulatedPool(small(), 128, (900,))
+    return lambda rng, routers=96: pool.draw(rng, routers)
 
 
 def same_weights(one, other):
     return all(torch.equal(a, b) for a, b in zip(one.parameters(), other.parameters(), strict=True))
 
 
-def test_pretraining_lowers_the_loss_and_reaches_every_layer(draw):
-    network, batch = small(), draw(np.random.default_rng(0), 128)
+@pytest.mark.parametrize("build", [small, lambda: DayNetwork(width=16, hidden=8)], ids=["hour", "day"])
+def test_pretraining_lowers_the_loss_and_reaches_every_layer(build):
+    network = build()
+    batch = SimulatedPool(network, 128, (1800,)).draw(np.random.default_rng(0), 128)
     before = network.loss(batch).item()
     fit(network, lambda rng: batch, Plan(steps=6), optimisers=optimisers(network, 0.0))
     assert network.loss(batch).item() < before
@@ -70,3 +79,43 @@ def test_overflowing_batch_leaves_the_weights_finite(draw, monkeypatch):
     monkeypatch.setattr(network, "loss", lambda batch: network.embed.weight.sum() * torch.inf)
     fit(network, draw, Plan(steps=1))
     assert network.embed.weight.isfinite().all()
+
+
+BARE_PRETRAINING = """
+import sys
+from importlib.metadata import packages_distributions
+import numpy, safetensors.torch, torch
+torch.optim.AdamW([torch.zeros(1)])
+before = set(sys.modules)
+from meshcast.learning import pretrain
+pretrain.main()
+owners = packages_distributions()
+print(*{owner for name in set(sys.modules) - before for owner in owners.get(name, [])})
+"""
+
+
+def test_pretraining_command_keeps_the_other_network_and_needs_no_more_libraries(tmp_path):
+    store.save(start := small(), tmp_path / "start")
+    options = ["--horizon", "day", "--routers", "1", "--steps", "2", "--batch", "32"]
+    files = "--start", tmp_path / "start", "--out", tmp_path / "out"
+    done = subprocess.run(
+        [sys.executable, "-c", BARE_PRETRAINING, *options, *files], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert set(done.stdout.split()) <= {"meshcast"}
+    hour, day = store.load_horizons(tmp_path / "out")
+    assert hour.embed.weight.equal(start.embed.weight.half().float())
+    assert day.head.out.weight.any()
+
+
+@pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.__name__)
+def test_every_kind_of_traffic_is_finite_and_seeded(kind):
+    def made():
+        places = np.random.default_rng(0).uniform(0, 500, (32, 2))
+        return kind(Sampler(np.random.default_rng(1), places, 0, 600, 900, varied=True))
+
+    rates = made()
+    assert rates.shape == (2, 32, 600)
+    assert np.isfinite(rates).all()
+    assert rates.min() >= 0 < rates.std(2).min()
+    np.testing.assert_array_equal(rates, made())
