@@ -27,7 +27,7 @@ class BatchBuilder:
 
     def _append(self, piece: Batch) -> None:
         names = zip(piece.node_ids, piece.interfaces, piece.peers, strict=True)
-        ports = np.array([self._ports.setdefault(name, len(self._ports)) for name in names], np.int64)
+        ports = np.array([self._ports.setdefault(name, len(self._ports)) for name in names], np.int32)
         for name, values in replace(piece.readings, port=ports[piece.readings.port]).arrays().items():
             self._columns[name] = extended(self._columns.get(name, values[:0].copy()), values)
         self._batch = Batch(piece.mesh)

@@ -28,40 +28,48 @@ class Tier(IntEnum):
 class Hardware(IntEnum):
     """What a port's name or type says of it. Of two copies, the one that comes first here is kept."""
 
-    INVENTORIED = 0
-    SOCKET = 1
+    SOCKET = 0
     """Of a built-in switch."""
-    RADIO = 2
-    ETHERNET = 3
-    UNKNOWN = 4
+    RADIO = 1
+    ETHERNET = 2
+    UNKNOWN = 3
 
 
 # IANA's ifType. Linux gives 6, Ethernet, for bridges and VLANs too, so that type settles nothing by itself.
-ETHERNET_TYPE, RADIO_TYPE = 6, 71
+ETHERNET_TYPE, VAGUE_TYPE, RADIO_TYPE = 6, 53, 71
 TYPES = {
     24: Tier.LOOPBACK,
     # Fast and Gigabit Ethernet, Wi-Fi, DSL, point-to-point radio, PON and mobile networks.
     **dict.fromkeys((62, 69, 117, RADIO_TYPE, 94, 251, 157, 188, 250, 243, 244), Tier.PHYSICAL),
     # PPP, proprietary virtual ports and multiplexers, bundles, tunnels, VLANs, MPLS and bridges.
-    **dict.fromkeys((23, 53, 54, 108, 161, 131, 135, 136, 150, 166, 209), Tier.VIRTUAL),
+    **dict.fromkeys((23, VAGUE_TYPE, 54, 108, 161, 131, 135, 136, 150, 166, 209), Tier.VIRTUAL),
 }
 LOOPBACK = re.compile(r"lo\d*([:.].*)?|(software )?loopback.*")
-# These names are a system's own. They are matched whole, since operators name ports after places.
+# Names are matched whole, since operators name ports after places. These are the systems' own.
 VIRTUAL = re.compile(
     r"""
-    (br|virbr|vmbr|lxcbr|lxdbr|docker|cni|ovs|switch|bat|bond|team|lagg|irb|bvi|ae|po|lag|trk|vl|vlanif|tu
-    |u?tun|tunl|tap|wg|gre|gretap|ip6gre|ip6gretap|ip6tnl|ip6_vti|ip_vti|ipip|sit|erspan|vti|xfrm|gif|stf|vx
-    |dummy|ifb|imq|teql|mon|hwsim|primary|null|vnet|macvlan|anygw|nat46|nat64|ppp|dialer|mesh-vpn|local-node
-    |local-port|port-channel|bundle-ether|eth-trunk|bridge-aggregation|virtual-access|vlan-interface)[\d/.:]*
-    | (br|ovs|wg|tun|tap|gre\d?t?|ifb|vx|ovpn|464|6in4|6rd|6to4|ds|map)[-_].*
-    | <?(pppoe|pppoa|l2tp|pptp|sstp|ovpn|eoip|vlan|vxlan|veth|ipsec|geneve|fastd|tinc|tailscale|flannel).*
-    | (wireguard|ifb4|bonding|zerotier).* | (bridge|tunnel|vpn)[-_ ]?[\d.]* | zt[a-z0-9]{8} | cali[0-9a-f]{11}
-    | .*[-_. ]vlan[-_ ]?\d+ | bridge[-_](local|lan|wan)
+    (br|virbr|vmbr|lxcbr|lxdbr|docker|cni|ovs|switch|bridge|bat|bond|bonding|team|lagg|irb|bvi|ae|po|lag|trk
+    |vl|vlan|vlanif|vlan-interface|macvlan|u?tun|tunl|tunnel|tu|tap|wg|wireguard|gre|gretap|ip6gre|ip6gretap
+    |ip6tnl|ip6?_vti|ipip|sit|erspan|vti|xfrm|gif|stf|vxlan|ipsec|tailscale|flannel|dummy|ifb|imq|teql|mon
+    |hwsim|primary|null|vnet|ppp|dialer|virtual-access|port-channel|bundle-ether|eth-trunk
+    |bridge-aggregation)\.?\d[\d/.:]*
+    | br-(lan|wan|client|mesh|guest|[0-9a-f]{12}).* | <?(pppoe|pppoa|l2tp|pptp|sstp|ovpn)[-_\d].*
+    | anygw | nat46 | nat64 | mesh-vpn | local-node | local-port | ifb4.* | veth[0-9a-f].* | cali[0-9a-f]{11}
     """,
     re.VERBOSE,
 )
-# These suggest a virtual port, unless its type says otherwise.
-SUGGESTIVE = re.compile(r"(bridge|tunnel|vpn|bond)[-_].*|[^-_]*[-_]?(vpn|vlan|tunnel)\d*|(lan|wan)[-_]bridge")
+# These are virtual on Linux, unless the inventory lists them.
+LIKELY_VIRTUAL = re.compile(
+    r"""
+    (br|ovs|wg|tun|tap|gre\d?t?|ifb|vx|veth|vlan|eoip|ipsec|fastd|tinc|464|6in4|6rd|6to4|ds|map)[-_].*
+    | (wireguard|zerotier|geneve|eoip|fastd|vlan\d).* | zt[a-z0-9]{8} | .*[-_. ]vlan[-_ ]?\d+
+    """,
+    re.VERBOSE,
+)
+# These only suggest it, so the type of an Ethernet port outweighs them too.
+SUGGESTIVE = re.compile(
+    r"(bridge|tunnel|vpn|bond)([-_ \d].*)?|[^-_]*[-_]?(vpn|vlan|tunnel)\d*|[lw]an[-_]bridge"
+)
 SUBINTERFACE = re.compile(r"(.+?)([.:_]\d+)+(@.*)?")
 HARDWARE = {
     Hardware.SOCKET: re.compile(r"(lan|wan|sfp|swp)\d*"),
@@ -83,6 +91,7 @@ class Roles(NamedTuple):
     parent: int
     """For a neighbour's share, its port if that is reported. `classify` gives how many places back it is."""
     is_share: int
+    is_inventoried: int
 
 
 @lru_cache(maxsize=4096)
@@ -96,6 +105,7 @@ def classify(ports: tuple[Evidence, ...], chosen: str | None) -> list[Roles]:
             hardware(port),
             at - whole.get(port.interface, at),
             bool(port.peer),
+            port.is_inventoried,
         )
         for at, port in enumerate(ports)
     ]
@@ -115,21 +125,23 @@ def tier(port: Evidence, known: dict[str, Evidence]) -> Tier:
     if name.endswith(".forward"):
         stem = port.interface.rpartition(".")[0]
         return tier(known.get(stem, port._replace(interface=stem)), known)
-    if port.is_inventoried:
-        return Tier.PHYSICAL
     if port.if_type in TYPES:
-        return TYPES[port.if_type]
+        # Some agents call every port that they do not know virtual.
+        return Tier.PHYSICAL if port.is_inventoried and port.if_type == VAGUE_TYPE else TYPES[port.if_type]
     if LOOPBACK.fullmatch(name):
         return Tier.LOOPBACK
     # A VLAN repeats its parent's bytes. If the parent is not reported, the VLAN stands for it.
     parts = SUBINTERFACE.fullmatch(port.interface)
     has_parent = parts and (parts[1] in known or port.interface[: parts.start(2)] in known)
-    is_suggestive = SUGGESTIVE.fullmatch(name) and port.if_type != ETHERNET_TYPE
-    return Tier.VIRTUAL if has_parent or is_suggestive or VIRTUAL.fullmatch(name) else Tier.PHYSICAL
+    # A bridge or tunnel may well face the clients or the mesh, but its bytes still cross another port.
+    if has_parent or VIRTUAL.fullmatch(name):
+        return Tier.VIRTUAL
+    is_likely = LIKELY_VIRTUAL.fullmatch(name) or (
+        SUGGESTIVE.fullmatch(name) and port.if_type != ETHERNET_TYPE
+    )
+    return Tier.VIRTUAL if is_likely and not port.is_inventoried else Tier.PHYSICAL
 
 
 def hardware(port: Evidence) -> Hardware:
-    if port.is_inventoried or port.if_type == RADIO_TYPE:
-        return Hardware.INVENTORIED if port.is_inventoried else Hardware.RADIO
     matches = (kind for kind, pattern in HARDWARE.items() if pattern.fullmatch(port.interface.lower()))
-    return next(matches, Hardware.UNKNOWN)
+    return Hardware.RADIO if port.if_type == RADIO_TYPE else next(matches, Hardware.UNKNOWN)

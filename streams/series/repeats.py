@@ -81,15 +81,13 @@ def judge(port: Ints, page: Ints, index: SeriesIndex, windows: Pages) -> Mask:
         busiest = np.argsort(-sums.sum(axis=2), axis=1, kind="stable")[:, :MOST_PORTS]
         chosen = np.arange(len(port))[:, None], np.sort(busiest, axis=1)
     port = port[chosen]
-    found[chosen] = left_out(
-        rates[chosen], sums[chosen], is_usable, index["tier"][port], index["hardware"][port]
-    )
+    found[chosen] = left_out(rates[chosen], sums[chosen], is_usable, port, index)
     return found
 
 
-def left_out(rates: Singles, sums: Singles, is_usable: Mask, tier: Ints, hardware: Ints) -> Mask:
+def left_out(rates: Singles, sums: Singles, is_usable: Mask, port: Ints, index: SeriesIndex) -> Mask:
     """`rates` is [router, port, direction, window], and zero in the windows that are not usable."""
-    found = np.zeros(tier.shape, bool)
+    tier, found = index["tier"][port], np.zeros(port.shape, bool)
     # A part of a port's traffic fits under it, in each direction, and the parts together come to all of it.
     count, (rx, tx) = tier.shape[1], np.ascontiguousarray(np.moveaxis(sums, 2, 0))
     fits = (rx[:, None] <= (1 + OVERHEAD) * rx[..., None]) & (tx[:, None] <= (1 + OVERHEAD) * tx[..., None])
@@ -100,12 +98,13 @@ def left_out(rates: Singles, sums: Singles, is_usable: Mask, tier: Ints, hardwar
     router, whole = np.nonzero(is_covered & (tier == tier.min(axis=1, keepdims=True)))
     if not len(each := np.arange(len(router))):
         return found
-    rates, usable, kinds, fits = rates[router], is_usable[router], hardware[router], fits[router, whole]
+    rates, usable, fits = rates[router], is_usable[router], fits[router, whole]
+    kinds, is_listed = index["hardware"][port[router]], index["is_inventoried"][port[router]] > 0
     own, kind = rates[each, whole], kinds[each, whole][:, None]
     fits &= (rates > (1 + 2 * OVERHEAD) * own[:, None]).mean(axis=(2, 3)) <= 0.1
 
     # Of two copies only one may go, and two plain devices are never copies of each other.
-    rank = kinds * count + np.arange(count)
+    rank = (kinds - len(Hardware) * is_listed) * count + np.arange(count)
     is_copy = (sums[router] >= (1 - OVERHEAD) * sums[router, whole][:, None]).all(axis=2)
     is_copy &= np.abs(rates - own[:, None]).sum(axis=(2, 3)) <= OVERHEAD * own.sum(axis=(1, 2))[:, None]
     is_switch = (kind == Hardware.ETHERNET) & (kinds == Hardware.SOCKET)
@@ -119,7 +118,8 @@ def left_out(rates: Singles, sums: Singles, is_usable: Mask, tier: Ints, hardwar
     # OpenWrt's names for a switch's uplink and sockets make up for traffic that is too steady to tell.
     sockets = (rates * is_switch[..., None, None]).sum(axis=1)
     is_sum |= adds_up(own, sockets)
-    keeps_whole = is_sum & (kind[:, 0] == Hardware.INVENTORIED) & (parts & (kinds > kind)).any(axis=1)
+    # The port that the inventory names is kept, so that its links can be measured by it.
+    keeps_whole = is_sum & is_listed[each, whole] & parts.any(axis=1) & ~(parts & is_listed).any(axis=1)
     found[router, whole] = is_sum & ~keeps_whole
     parts *= keeps_whole[:, None]
     if len(mixed := np.flatnonzero(~is_sum & (fits & ~is_level).any(axis=1))):

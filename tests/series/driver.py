@@ -5,7 +5,6 @@ import json
 from schemas.times import to_ms
 from streams.ingest.decoder import Intake
 from streams.rounds.mesh import Mesh
-from streams.rounds.replay import load
 from streams.rounds.snapshot import Snapshot
 from streams.rounds.window_lines import window_lines
 
@@ -47,8 +46,8 @@ def by_key(rows):
 
 
 def offline(records, interfaces=None, window_s=WINDOW_S):
-    (mesh,) = load(batches(records), window_s, interfaces).values()
-    return by_key(decoded(mesh, mesh.traffic.whole()))
+    mesh, (batch,) = Mesh("default", window_s, interfaces), batches(records)
+    return by_key([row for windows in mesh.load(batch) for row in decoded(mesh, windows)])
 
 
 def rx_of(windows, node_id="a"):
@@ -77,6 +76,7 @@ class Live:
         if step.windows is not None:
             self.published += decoded(self.mesh, step.windows)
         self.forgotten += step.forgotten
+        self.refusals += [refusal for _, refusal in step.refusals]
         if step.origin_s is None:
             return None
         self.origins.append((step.origin_s - T0) // self.mesh.window_s)
