@@ -57,11 +57,11 @@ Number = Annotated[float, BeforeValidator(not_a_flag)]
 Count = Annotated[Number, Field(ge=0, le=MAX_COUNT), WrapValidator(keep_whole), PlainSerializer(lambda n: n)]
 
 
-class Part(BaseModel):
+class InputPart(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True)
 
 
-class Record(Part):
+class Record(InputPart):
     kind: ClassVar[Kind]
     mesh: Annotated[str, StringConstraints(max_length=MAX_ID_LENGTH, pattern=MESH_PATTERN), Cleaned] = (
         DEFAULT_MESH
@@ -146,7 +146,7 @@ class Channel(Record):
         return self
 
 
-class Neighbor(Part):
+class Neighbor(InputPart):
     node_id: Id
     quality: Number | None = Field(None, ge=0, le=1)
 
@@ -156,7 +156,7 @@ class Neighbor(Part):
         return {"node_id": given} if isinstance(given, str | int) else given
 
 
-class Hop(Part):
+class Hop(InputPart):
     destination: Id
     next_hop: Id
 

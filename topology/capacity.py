@@ -27,7 +27,7 @@ LOWEST_QUALITY = 0.01
 LOWEST_ESTIMATE_BPS = 1e3
 
 
-class Evidence(NamedTuple):
+class CapacityEvidence(NamedTuple):
     """What is known of some links, each on one medium. NaN stands for the unknown."""
 
     said: Mapping[str, Floats]
@@ -58,7 +58,7 @@ def first_known(*choices: Floats | float) -> Floats:
     return known
 
 
-def estimate(evidence: Evidence) -> Estimate:
+def estimate(evidence: CapacityEvidence) -> Estimate:
     said, quality = evidence.said, evidence.quality
     by_signal, by_friis, shannon_bps, distance_m = radio_figures(evidence)
     delivered = np.fmin(np.maximum(quality, LOWEST_QUALITY) / GOOD_QUALITY, 1.0)
@@ -80,7 +80,7 @@ def estimate(evidence: Evidence) -> Estimate:
     return Estimate(bps, weaker, shannon_bps, distance_m)
 
 
-def radio_figures(evidence: Evidence) -> tuple[Floats, Floats, Floats, Floats]:
+def radio_figures(evidence: CapacityEvidence) -> tuple[Floats, Floats, Floats, Floats]:
     """Each direction's throughput by its signal and by Friis, and the link's Shannon bound and length."""
     said = evidence.said
 

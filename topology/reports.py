@@ -19,7 +19,7 @@ import pyarrow.compute as pc
 
 from schemas.columns import Columns, Floats, Ints, Mask, run_starts
 from schemas.inputs import Faces
-from topology.capacity import GRADES, Evidence, estimate, first_known
+from topology.capacity import GRADES, CapacityEvidence, estimate, first_known
 from topology.facts import FIRST, PART, SECOND, Layout, Statements
 from topology.links import GATEWAY, NO_ROUTE
 from topology.records import ANTENNA_NUMBERS, CHANNEL_NUMBERS, Topology
@@ -179,7 +179,9 @@ def work_out(facts: Statements, nodes: dict[str, Floats], listed_ms: Ints) -> Li
     is_up = lists.any(axis=0) | (has_channel.any(axis=0) & ~list_ms.any(axis=0))
     quality = np.fmin(*np.where(lists & (said["quality"] != UNKNOWN_QUALITY), said["quality"], np.nan))
     is_radio = medium <= RADIO
-    found = estimate(Evidence(said, has_channel, lists.any(axis=0), quality, is_radio, NOMINAL_BPS[medium]))
+    found = estimate(
+        CapacityEvidence(said, has_channel, lists.any(axis=0), quality, is_radio, NOMINAL_BPS[medium])
+    )
     source_port, target_port = first_known(said["interface"], 0).astype(np.int64)
     links = LinkRows(
         source=ends[0],

@@ -20,8 +20,8 @@ import pyarrow as pa
 from pydantic import ValidationError
 
 from schemas.columns import Ints
-from schemas.inputs import DEFAULT_MESH, RECORDS, Kind, parse
-from schemas.limits import MAX_MESSAGE_BYTES, MAX_MESSAGE_RECORDS
+from schemas.inputs import DEFAULT_MESH, RECORDS, Kind, as_label, parse
+from schemas.limits import MAX_ID_LENGTH, MAX_MESSAGE_BYTES, MAX_MESSAGE_RECORDS
 from schemas.text import decode_json
 from schemas.times import EARLIEST_MS, MAX_AHEAD_MS
 from streams.batch import Batch, Refusal
@@ -37,9 +37,13 @@ CHUNK_ROWS = 2_048
 MAX_IGNORED_KEYS = 64
 
 
-def excerpt(value: object) -> str | None:
+def excerpt(value: object, length: int = 80) -> str | None:
     """Enough of a value to recognise it by; nothing of a list or object, which could hold anything."""
-    return str(value)[:80].encode(errors="replace").decode() if isinstance(value, str | float | int) else None
+    return (
+        str(value)[:length].encode(errors="replace").decode()
+        if isinstance(value, str | float | int)
+        else None
+    )
 
 
 class Intake:
@@ -65,8 +69,10 @@ class Intake:
     def refuse(self, position: int, code: str, reason: str, record: Mapping[str, Any] | None = None) -> None:
         known = record or {}
         mesh = known.get("mesh") or (DEFAULT_MESH if record is not None else None)
-        names = mesh, known.get("node_id") or known.get("source"), known.get("timestamp")
-        self.refusals.append(Refusal(int(position), code, reason, *map(excerpt, names)))
+        router = known.get("node_id") or known.get("source")
+        mesh, router = (excerpt(as_label(name), MAX_ID_LENGTH) for name in (mesh, router))
+        stamp = excerpt(known.get("timestamp"))
+        self.refusals.append(Refusal(int(position), code, reason, mesh, router, stamp))
 
     def add_messages(self, values: Sequence[bytes], positions: Sequence[int]) -> list[tuple[int, bytes]]:
         """Take Kafka values or a file's lines. Return those in other formats, with their positions."""

@@ -16,7 +16,7 @@ from streams.runtime.kafka.outbox import MAX_VALUE_BYTES
 from streams.runtime.status import WorkerStatus
 from streams.runtime.store import Store
 from streams.settings import Settings
-from topology.netjson import TopologyFeed
+from topology.feed import TopologyFeed
 from topology.records import Topology
 
 # Revisions are reserved in the table before use, so that none repeats after a crash.

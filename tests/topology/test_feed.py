@@ -11,7 +11,8 @@ from streams.rounds.mesh import Mesh
 from streams.runtime.wire import Source, halve_batch, pack, unpack
 from tests.support.graphs import links_of, next_hops_of
 from tests.topology.reporting import DAY_S, T0, antenna, build, channel, decoded, route
-from topology.netjson import TopologyFeed, whole_graph
+from topology.feed import TopologyFeed
+from topology.netjson import whole_graph
 from topology.table import LinkTable
 
 LIMIT = 900_000
