@@ -10,14 +10,14 @@ from schemas.outputs import SCHEMA
 from streams.batch import Batch, Refusal
 from streams.runtime.kafka.outbox import Outbox, TooLarge
 from streams.runtime.status import WorkerStatus
-from streams.runtime.wire import Source
+from streams.runtime.wire import InputPartition
 
 # One message can hold a million bad lines, and must not cause a million letters.
 LETTERS_PER_CAUSE = 1_000
 
 
 def send_dead_letters(
-    outbox: Outbox, status: WorkerStatus, source: Source, refusals: Iterable[Refusal]
+    outbox: Outbox, status: WorkerStatus, source: InputPartition, refusals: Iterable[Refusal]
 ) -> None:
     for refusal, records in condensed(refusals):
         status.refusals[refusal.code] += records

@@ -14,7 +14,7 @@ from streams.runtime.dead_letters import flush_what_fits, refuse_batch, send_dea
 from streams.runtime.delivery import Delivery, Fetch
 from streams.runtime.kafka.outbox import Outbox, TooLarge
 from streams.runtime.status import WorkerStatus
-from streams.runtime.wire import Source, halve_batch, pack, unpack
+from streams.runtime.wire import InputPartition, halve_batch, pack, unpack
 
 log = logging.getLogger(__name__)
 KINDS = {topic: kind for kind, topic in TOPICS.items()}
@@ -43,7 +43,7 @@ class Ingest:
             fetch.commit = fetch.next_offset
 
     def pass_on(self, fetch: Fetch) -> None:
-        source, kind = Source(fetch.topic, fetch.partition), KINDS[fetch.topic.rpartition(".")[2]]
+        source, kind = InputPartition(fetch.topic, fetch.partition), KINDS[fetch.topic.rpartition(".")[2]]
         refusals = (Refusal(offset, "batch_too_large", OVERSIZED) for offset in fetch.oversized)
         send_dead_letters(self.public, self.status, source, refusals)
         for intake, batches in decode(fetch.values, fetch.offsets, kind, time.time_ns() // 1_000_000):

@@ -21,7 +21,7 @@ from streams.runtime.partition import OwnedMesh, Partition
 from streams.runtime.rounds import Rounds
 from streams.runtime.status import WorkerStatus
 from streams.runtime.store import keep_only
-from streams.runtime.wire import Source, unpack
+from streams.runtime.wire import InputPartition, unpack
 from streams.settings import Settings
 from topology.records import Topology
 
@@ -137,7 +137,7 @@ class Owner:
             except MeshcastError:
                 raise
             except Exception:
-                source = Source(fetch.topic, fetch.partition)
+                source = InputPartition(fetch.topic, fetch.partition)
                 refusals: Iterable[Refusal] = [
                     Refusal(offset, "not_a_batch", "Only workers may write to this topic.")
                 ]
@@ -146,7 +146,7 @@ class Owner:
             send_dead_letters(self.outbox, self.status, source, refusals)
 
     def add(
-        self, partition: Partition, batch: Batch, source: Source, behind: bool, now: int
+        self, partition: Partition, batch: Batch, source: InputPartition, behind: bool, now: int
     ) -> Iterable[Refusal]:
         if batch.mesh not in partition.meshes and len(partition.meshes) >= MAX_MESHES:
             return refuse_batch(batch, "too_many_meshes", f"A partition may hold {MAX_MESHES:,} meshes.")
@@ -168,7 +168,7 @@ class Owner:
             with self.status.isolate(mesh.name, "work out its windows"):
                 step = mesh.step(now, backlog or now < max(owned.backlogs.values(), default=0))
                 for number, refused in groupby(step.refusals, itemgetter(0)):
-                    source = Source(self.settings.topic("traffic"), number)
+                    source = InputPartition(self.settings.topic("traffic"), number)
                     send_dead_letters(self.outbox, self.status, source, map(itemgetter(1), refused))
                 if step.windows or step.ports or step.origin_s is not None or step.forgotten:
                     owned.unsaved = True

@@ -20,7 +20,7 @@ DTYPES = {name: array.dtype.newbyteorder("<") for name, array in Readings.empty(
 ROWS_PER_MESSAGE = 16_000
 
 
-class Source(msgspec.Struct, frozen=True):
+class InputPartition(msgspec.Struct, frozen=True):
     """The input partition that a batch came from."""
 
     topic: str
@@ -29,7 +29,7 @@ class Source(msgspec.Struct, frozen=True):
 
 class Envelope(msgspec.Struct):
     format: int
-    source: Source
+    source: InputPartition
     behind: bool
     """Whether more was waiting in that partition."""
     mesh: str
@@ -42,7 +42,7 @@ class Envelope(msgspec.Struct):
     """Format 1 had these in place of `topology`. A worker of that time needs the field to read `format`."""
 
 
-def pack(batch: Batch, source: Source, behind: bool) -> Iterator[bytes]:
+def pack(batch: Batch, source: InputPartition, behind: bool) -> Iterator[bytes]:
     """Halve the batch until each part fits a message."""
     batch = replace(batch, topology=batch.topology.with_short_routes())
     if len(batch.readings) <= ROWS_PER_MESSAGE:
@@ -91,7 +91,7 @@ def halves(batch: Batch) -> Iterator[Batch]:
         )
 
 
-def unpack(value: bytes) -> tuple[Batch, Source, bool]:
+def unpack(value: bytes) -> tuple[Batch, InputPartition, bool]:
     """Raises ValueError for a message that no worker wrote."""
     try:
         envelope = msgspec.msgpack.decode(value, type=Envelope)

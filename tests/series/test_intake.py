@@ -12,7 +12,7 @@ from streams.ingest.decoder import CHUNK_ROWS, Intake
 from streams.ingest.polling.encode import traffic_slices
 from streams.ingest.traffic import Row, tabulate
 from streams.rounds.mesh import Mesh
-from streams.runtime.wire import Source, pack, unpack
+from streams.runtime.wire import InputPartition, pack, unpack
 from tests.series.driver import NOW_MS, T0
 from tests.support.graphs import links_of
 
@@ -155,7 +155,7 @@ def test_a_reading_keeps_its_peer_codes_and_exact_count_through_the_wire_and_pub
     labels = {"interface": "wlan0", "peer": "b", "if_type": 71, "if_index": 9}
     records = [{**GOOD, **labels, "timestamp": T0 + at, "rx_bytes": spell(n)} for at, n in enumerate(counts)]
     records[1]["uptime_s"] = "unusable"
-    (value,) = pack(take(GOOD, *records).taken[0], Source("mesh.traffic", 0), behind=False)
+    (value,) = pack(take(GOOD, *records).taken[0], InputPartition("mesh.traffic", 0), behind=False)
     ((message,),) = traffic_slices(unpack(value)[0])
     whole, *lines = map(json.loads, message.value.splitlines())
     assert whole == {**GOOD, "timestamp": T0 * 1000}
@@ -165,7 +165,7 @@ def test_a_reading_keeps_its_peer_codes_and_exact_count_through_the_wire_and_pub
 
 def test_a_large_batch_travels_in_small_messages():
     (batch,) = take(*({**GOOD, "node_id": f"{number:0200}"} for number in range(20_000))).taken
-    values = list(pack(batch, Source("mesh.traffic", 0), behind=False))
+    values = list(pack(batch, InputPartition("mesh.traffic", 0), behind=False))
     parts = [unpack(value)[0] for value in values]
     assert max(map(len, values)) < 1_000_000
     assert [part.node_ids[port] for part in parts for port in part.readings.port] == batch.node_ids
@@ -203,7 +203,7 @@ def test_fuzzed_records_are_each_used_or_refused(kind, changes, noise):
     assert used | rest == set(range(len(changes) + 1))
     for batch in intake.taken:
         mesh = Mesh(batch.mesh, 300)
-        for value in pack(batch, Source("topic", 0), behind=False):
+        for value in pack(batch, InputPartition("topic", 0), behind=False):
             mesh.add(unpack(value)[0], NOW_MS, 0)
         assert np.isfinite(mesh.traffic.whole().total_bps).all()
         assert all(0 < link.capacity_bps < np.inf for link in links_of(mesh.links).values())
@@ -213,6 +213,6 @@ def test_fuzzed_records_are_each_used_or_refused(kind, changes, noise):
 def test_readings_of_one_port_all_arrive_though_one_needed_repair(times):
     records = [{**GOOD, "timestamp": time} for time in times]
     (batch,) = take(*records[:2], {**records[2], "uptime_s": "n/a"}).taken
-    (value,) = pack(batch, Source("mesh.traffic", 0), behind=False)
+    (value,) = pack(batch, InputPartition("mesh.traffic", 0), behind=False)
     readings = unpack(value)[0].readings
     assert (readings.port.tolist(), readings.time_ms.tolist()) == ([0] * 3, [1000 * time for time in times])

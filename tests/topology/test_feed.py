@@ -8,7 +8,7 @@ import pytest
 from schemas.outputs import NetworkGraph
 from streams.batch import Batch
 from streams.rounds.mesh import Mesh
-from streams.runtime.wire import Source, halve_batch, pack, unpack
+from streams.runtime.wire import InputPartition, halve_batch, pack, unpack
 from tests.support.graphs import links_of, next_hops_of
 from tests.topology.reporting import DAY_S, T0, antenna, build, channel, decoded, route
 from topology.feed import TopologyFeed
@@ -100,7 +100,7 @@ def test_the_largest_record_travels_in_messages_that_fit_and_loses_nothing(furth
     names = [f"{at:05}" + "\U0001f4e1" * 251 for at in range(2_000)]
     routes = [{"destination": f"{at:0256}", "next_hop": names[at % 2_000]} for at in range(9_999)]
     record = route("a", names, routes=[*routes, {"destination": "default", "next_hop": names[7]}])
-    values = list(pack(Batch("m", topology=decoded([record])), Source("mesh.routes", 0), behind=False))
+    values = list(pack(Batch("m", topology=decoded([record])), InputPartition("mesh.routes", 0), behind=False))
     table = LinkTable()
     for value in itertools.chain(*map(further, values)):
         assert len(value) <= LIMIT

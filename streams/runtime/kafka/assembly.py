@@ -60,7 +60,7 @@ class CompleteDay(WholeRound[DayAhead, DayAhead]):
     """The next 24 hours."""
 
 
-class Header(msgspec.Struct):
+class RecordHeader(msgspec.Struct):
     """Enough to file a record under its round; most of those read on a cold start need no more."""
 
     schema: int
@@ -81,10 +81,10 @@ class Unfinished:
     links: dict[Pair, bytes] = field(default_factory=dict)
 
 
-def header(value: bytes | None) -> Header | None:
+def header(value: bytes | None) -> RecordHeader | None:
     """None for a tombstone, or for what some other program wrote."""
     try:
-        found = msgspec.json.decode(value or b"", type=Header)
+        found = msgspec.json.decode(value or b"", type=RecordHeader)
     except (ValueError, RecursionError, msgspec.DecodeError):
         return None
     if found.schema != SCHEMA:
