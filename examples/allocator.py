@@ -19,7 +19,7 @@ from urllib.error import HTTPError
 from urllib.parse import urlencode
 from urllib.request import urlopen
 
-from schemas.outputs import LinkPrediction, Prediction
+from schemas.outputs import GUESSED_SOURCES, LinkPrediction, Prediction
 from streams.client import MeshcastError, rounds
 
 LOOK_AHEAD_STEPS = 3
@@ -45,7 +45,7 @@ class Move(NamedTuple):
 
 
 def is_guess(link: LinkPrediction) -> bool:
-    return link.capacity_source in ("quality", "default")
+    return link.capacity_source in GUESSED_SOURCES
 
 
 def load(link: LinkPrediction) -> float:

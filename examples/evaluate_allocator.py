@@ -7,7 +7,9 @@ at once. They differ only in what they expect of the next windows. Nothing fails
 """
 
 import argparse
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -120,18 +122,18 @@ def feed(mesh: Mesh, records: list[dict[str, Any]]) -> None:
 def propose(round: Round) -> list[Move]:
     """Give the allocator the records that a worker would publish, and the answers that it would give."""
 
-    def links_of(each: Round) -> list[LinkPrediction]:
-        return [LinkPrediction.model_validate_json(encode(record)) for record in each.link_records(0)]
+    def parsed(records: Iterable[dict[str, Any]]) -> list[LinkPrediction]:
+        return [LinkPrediction.model_validate_json(encode(record)) for record in records]
 
     def what_if(routes: dict[str, str]) -> list[LinkPrediction]:
-        return [
-            new for new, old in zip(links_of(round.what_if(routes=routes)), links, strict=True) if new != old
-        ]
+        other = round.what_if(routes=routes)
+        before, after = (np.nan_to_num(each.links.utilisation) for each in (round, other))
+        return parsed(compress(other.link_records(0), (before != after).any(axis=(1, 2))))
 
     # Making the records takes longer than the round, and with no full link there is nothing to do.
     if not (round.links.utilisation[:, P90, :LOOK_AHEAD_STEPS] >= TOO_FULL).any():
         return []
-    links = links_of(round)
+    links = parsed(round.link_records(0))
     predictions = {
         each["node_id"]: Prediction.model_validate_json(encode(each)) for each in round.router_records(0)
     }

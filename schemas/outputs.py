@@ -11,6 +11,7 @@ SCHEMA: Literal[1] = 1
 WindowStatus = Literal["observed", "interpolated", "partial"]
 PredictionStatus = Literal["ok", "warming", "imputed", "stale", "offline"]
 CapacitySource = Literal["configured", "phy_rate", "signal", "friis", "quality", "default"]
+GUESSED_SOURCES = ("quality", "default")
 Basis = Literal["measured", "routed", "estimated"]
 CapacityBasis = Literal["routes", "interfaces", "neighbors"]
 AlertReason = Literal["overload_expected", "load_fell", "offline", "forgotten", "capacity_unknown"]

@@ -8,12 +8,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from schemas.outputs import AlertEvent, Quantiles
+from schemas.outputs import GUESSED_SOURCES, AlertEvent, Quantiles
 from schemas.units import rate
 from streams.client import CompleteRound
 
 BARS = "▁▂▃▄▅▆▇█"
-GUESSES = ("quality", "default")
 CLEARED = {
     "load_fell": "the load has fallen",
     "link_down": "the link is down",
@@ -73,7 +72,7 @@ def fullest(whole: CompleteRound, count: int) -> Table:
         table.add_column(title, justify="right", no_wrap=True)
     rows = (
         (
-            link.capacity_source not in GUESSES,
+            link.capacity_source not in GUESSED_SOURCES,
             link.overload_chance or 0,
             max(link.utilisation.p50),
             max(link.total.p50),

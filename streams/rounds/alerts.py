@@ -233,14 +233,18 @@ def overload(round: Round, row: int) -> RaisedAlert:
         name = f"from {source} to {target}" if feature == 1 else f"from {target} to {source}"
     forecast_bps = float(medians_bps[feature])
     is_shared = load.max() > 1.05 * forecast_bps / capacity_bps + 0.01
-    radio = f", on a shared radio that is {load.max():.0%} full" if is_shared else ""
+    limit = f"of its {rate(capacity_bps)}"
+    if links.duplex[row] and not feature:
+        limit = f"in all, with room for {rate(capacity_bps)} each way"
+    elif not links.duplex[row] and is_shared:
+        limit += f", on a shared radio that is {load.max():.0%} full"
     is_at_risk = load >= RAISE_LOAD if load.max() >= RAISE_LOAD else probability >= probability.max() / 2
     return RaisedAlert(
         "overload",
         source,
         round.origin_s,
         round.origin_s + int(is_at_risk.argmax()) * round.step_s,
-        f"The link {name} is expected to carry {rate(forecast_bps)} of its {rate(capacity_bps)}{radio}, "
+        f"The link {name} is expected to carry {rate(forecast_bps)} {limit}, "
         f"with a {chance:.0%} chance of overload.",
         peer=target,
         direction=DIRECTIONS[feature],

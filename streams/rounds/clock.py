@@ -5,13 +5,16 @@ Two clocks are in play. The *wall clock* is the worker's, and names that end in 
 replayed history has rounds just as live traffic does. A router is *in* once it has a sample at or after the
 origin.
 
-                  origin                                                      origin + grace
-    mesh's clock ---|-----------------------------------------------------------------|------>
-    routers in      a b c d e f g h i     j            k (late)
-                                    |     |            |                 a next hop changes
-    event                  NEW_ORIGIN     ALL_IN       LATE_TRAFFIC      REROUTE     TIMEOUT
-    state         SENT              LINGERING
-                                          DUE, SENT    AMENDED           REROUTED    DUE, SENT
+    time
+     |   what happens                             event          state after it
+     |   the mesh's clock passes the origin                      SENT
+     |   nine routers in ten are in               NEW_ORIGIN     LINGERING
+     |   a second passes, and `j` is still out    TIMEOUT        DUE          (or it comes: ALL_IN)
+     |   the round goes out                       ROUND_SENT     SENT
+     |   the sample of `j` arrives                LATE_TRAFFIC   AMENDED      (this would wait for the grace)
+     |   a next hop changes                       REROUTE        REROUTED
+     |   a second passes                          TIMEOUT        DUE
+     v   the round goes out again                 ROUND_SENT     SENT
 
 A new origin begins when nearly all of the usual routers are in, or else when the grace is over. The round
 then lingers for the rest, but only while they are coming in or are known to come a moment later. A router

@@ -17,8 +17,8 @@ from typing import Self
 import numpy as np
 
 from schemas.columns import Columns, Ints, Mask, Singles
+from streams.rounds.round import P10, P50, P99
 
-P10, P50, P99 = 0, 1, 3
 FAR_ABOVE, FAR_BELOW = 1.5, 3.0
 """Far is this many times the forecast's highest p99, or its lowest p10 divided by this."""
 # An idle router's forecast is next to nothing, and any multiple of that is still nothing.
@@ -67,7 +67,8 @@ class Expectations(Columns):
         has_strayed = (last_bps > self.high_bps) | (last_bps < self.low_bps)
         is_start = has_strayed & (self.far == 0) & (self.near == 0)
         far, near = self.far + is_far, np.where(is_far, 0, self.near + is_known)
-        stays = np.where(self.is_unusual, (near < CLEAR_WINDOWS) & (far < SETTLED_WINDOWS), is_far | is_start)
+        is_suspect = is_far | is_start | (~is_known & (self.far > 0))
+        stays = np.where(self.is_unusual, (near < CLEAR_WINDOWS) & (far < SETTLED_WINDOWS), is_suspect)
         if len(rows := np.flatnonzero(stays & is_far & (far == RAISE_WINDOWS))):
             past_bps, now_bps = read(PAST_LAGS, self.series[rows]), last_bps[rows]
             is_high = now_bps > self.high_bps[rows]

@@ -15,7 +15,7 @@ from pydantic import ValidationError
 
 from schemas.columns import run_starts
 from schemas.inputs import DEFAULT_MESH
-from schemas.outputs import SCHEMA, NetworkGraph
+from schemas.outputs import GUESSED_SOURCES, SCHEMA, NetworkGraph
 from streams.errors import MeshcastError
 from streams.ingest.dataset import SUMMARY, Row, write_dataset
 from streams.runtime.archive import PORT_WINDOW, unpack
@@ -33,7 +33,6 @@ ROW = np.dtype([("series", "u4"), ("slot", "u1"), ("revision", "i8"), ("rx", "f4
 PAGE_WINDOWS = 32
 CHUNK_BYTES = 4 << 20
 CHUNK_RECORDS = 250_000
-GUESSES = ("quality", "default")
 
 
 class FinalWindows:
@@ -241,9 +240,11 @@ class Export:
         for link in graph.links:
             known, ends = link.properties, (link.source, link.target)
             row: Row = {"source": link.source, "target": link.target, "medium": known.medium}
-            row["capacity_bps"] = None if known.capacity_source in GUESSES else known.capacity_bps
+            row["capacity_bps"] = None if known.capacity_source in GUESSED_SOURCES else known.capacity_bps
             # Any other capacity comes of a channel record, which may be older than the archive.
-            kinds = ("channel", "route") if known.capacity_source in (*GUESSES, "friis") else ("channel",)
+            kinds = (
+                ("channel", "route") if known.capacity_source in (*GUESSED_SOURCES, "friis") else ("channel",)
+            )
             is_summary = any((graph.mesh, kind, *ends) in self.described for kind in kinds)
             yield row | {SUMMARY: "true"} if is_summary else row
 

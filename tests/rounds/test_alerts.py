@@ -51,6 +51,14 @@ def test_alert_on_a_cable_names_the_full_direction():
     }
 
 
+def test_alert_on_a_cable_says_so_when_the_directions_are_unknown():
+    rig = Rig(channel("a", "b", 100 * M, medium="cable"))
+    rig.round(a=150 * M, b=150 * M)
+    assert (
+        "150.0 Mbit/s in all, with room for 100.0 Mbit/s each way" in rig.topics["alerts.all"][0]["message"]
+    )
+
+
 def test_router_stays_raised_while_any_of_its_links_is():
     links = [channel("hub", leaf, 100 * M) for leaf in "ab"]
     rig = Rig(*links, route("hub", "ab"), route("a", ["hub"], "hub"), route("b", ["hub"], "hub"))
@@ -205,6 +213,13 @@ def test_traffic_that_stays_far_from_its_forecast_is_reported_until_it_returns(o
     assert (event["observed_bps"], event["forecast_bps"], event["since"]) == (odd_bps, M, iso(T0 + 25 * 300))
     report(rig, 3)
     assert rig.events("unusual") == [("leaf", "raised"), ("leaf", "usual")]
+
+
+def test_missed_poll_does_not_hide_unusual_traffic():
+    rig = Rig()
+    for bps in [M] * 25 + [9 * M] * 3 + [None] + [9 * M] * 3:
+        rig.round(b=M, **{"a": bps} if bps else {})
+    assert rig.events("unusual") == [("a", "raised")]
 
 
 def test_level_that_a_router_often_has_is_not_unusual():
