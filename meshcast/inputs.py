@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, Protocol, Self, TypedDict
 
 import numpy as np
+import pyarrow as pa
 
 from streams.batch import Batch, Readings, Refusal
 from streams.errors import MeshcastError, MeshcastWarning
@@ -83,6 +84,7 @@ class Recording:
             options["inventory"] = Path(options["inventory"])
         settings, chosen = Settings.from_environment(), Options(**options)
         inputs = read_inputs([as_readable(source, chosen) for source in sources], chosen)
+        pa.default_memory_pool().release_unused()
         window_s = window_s or inputs.window_s or settings.window_s
         return cls(inputs, settings.model_copy(update={"window_s": window_s}))
 
@@ -175,7 +177,7 @@ def conflicting_files(inputs: Inputs, batch: Batch, refusals: Sequence[Refusal])
     routers = list(dict.fromkeys(refusal.node_id for refusal in refusals if refusal.code == "conflict"))
     for node_id in routers[:MAX_NAMES]:
         is_its = np.array([each == node_id for each in batch.node_ids])[batch.readings.port]
-        files = [inputs.files[at].name for at in np.unique(batch.readings.position[is_its] >> LINE_BITS)]
+        files = [inputs.files[at].name for at in np.unique(batch.readings[is_its].position >> LINE_BITS)]
         if len(files) > 1:
             yield f"The readings of {node_id!r} come from several inputs: {some(files)}."
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from schemas.columns import Columns, Floats, Ints, constant
+from schemas.columns import Columns, Floats, Ints, Mask, constant
 from topology.records import Topology
 
 
@@ -74,6 +74,11 @@ class Readings(Measurements):
     time_ms: Ints
     if_type: NDArray[np.int16]
     position: Ints
+
+    def __getitem__(self, rows: Ints | Mask | slice) -> Self:
+        """A long file's columns may be held in narrower types. Any part of them has the declared ones."""
+        arrays = super().__getitem__(rows).arrays()
+        return type(self)(**{name: a.astype(BLANKS[name].dtype, copy=False) for name, a in arrays.items()})
 
 
 @dataclass

@@ -9,12 +9,17 @@ from numpy.typing import NDArray
 from schemas.columns import constant, is_constant, select
 from streams.batch import Batch, Readings
 
+LONG_READINGS = 500_000
+
 
 class BatchBuilder:
-    """With `ends_only`, it keeps of each port only the first and the last reading."""
+    """With `ends_only`, it keeps of each port only the first and the last reading.
 
-    def __init__(self, first: Batch, ends_only: bool = False) -> None:
-        self._batch, self._ends_only = first, ends_only
+    With `is_file`, a long input's columns are held in 32 bits for as long as that loses nothing.
+    """
+
+    def __init__(self, first: Batch, ends_only: bool = False, is_file: bool = False) -> None:
+        self._batch, self._ends_only, self._is_file = first, ends_only, is_file
         self._ports: dict[tuple[str, str, str], int] = {}
         self._columns: dict[str, NDArray[Any]] = {}
         if ends_only:
@@ -29,7 +34,10 @@ class BatchBuilder:
         names = zip(piece.node_ids, piece.interfaces, piece.peers, strict=True)
         ports = np.array([self._ports.setdefault(name, len(self._ports)) for name in names], np.int32)
         for name, values in replace(piece.readings, port=ports[piece.readings.port]).arrays().items():
-            self._columns[name] = extended(self._columns.get(name, values[:0].copy()), values)
+            column = self._columns.get(name, values[:0].copy())
+            if self._is_file and len(column) + len(values) >= LONG_READINGS:
+                column, values = narrowed(column) if len(column) < LONG_READINGS else column, narrowed(values)
+            self._columns[name] = extended(column, values)
         self._batch = Batch(piece.mesh)
         if self._ends_only:
             port = self._columns["port"]
@@ -52,13 +60,23 @@ class BatchBuilder:
         return Batch(self._batch.mesh, node_ids, interfaces, Readings(**self._columns), peers=peers)
 
 
+def narrowed(values: NDArray[Any]) -> NDArray[Any]:
+    if values.itemsize < 8 or is_constant(values):
+        return values
+    with np.errstate(over="ignore"):
+        narrow = values.astype(f"{values.dtype.kind}4")
+    return narrow if np.array_equal(narrow, values, equal_nan=True) else values
+
+
 def extended(column: NDArray[Any], values: NDArray[Any]) -> NDArray[Any]:
     """A large array grows in place, since the system moves its pages rather than copy them."""
     size = len(column)
     is_uniform = len(values) == 1 or is_constant(values)
     if is_uniform and (not size or (is_constant(column) and column[:1].tobytes() == values[:1].tobytes())):
         return constant(values, size + len(values))
-    column = column if column.flags.owndata else column.copy()
+    column = column.astype(
+        np.result_type(column, values) if size else values.dtype, copy=not column.flags.owndata
+    )
     column.resize(size + len(values), refcheck=False)
     column[size:] = values
     return column

@@ -139,7 +139,7 @@ class Intake:
         if len(batch.readings) and batch.mesh in self._traffic:
             self._traffic[batch.mesh].add(batch)
         elif len(batch.readings):
-            self._traffic[batch.mesh] = BatchBuilder(batch, self.ends_only)
+            self._traffic[batch.mesh] = BatchBuilder(batch, self.ends_only, is_file=not self.topic_kind)
 
     def flush(self) -> None:
         """Turn the rows so far into readings, which take less memory."""

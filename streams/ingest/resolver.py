@@ -93,7 +93,7 @@ def span_ms(batch: Batch) -> list[int]:
 
 def joined(batches: list[Batch]) -> Batch:
     first, *others = [batch for batch in batches if len(batch.readings)] or batches[:1]
-    builder = BatchBuilder(first)
+    builder = BatchBuilder(first, is_file=True)
     for batch in others:
         builder.add(batch)
     topology, whole = Topology.join(batch.topology for batch in batches), builder.finish()

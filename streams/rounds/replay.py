@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from schemas.columns import Columns
 from streams.batch import Batch, Mode, Refusal
 from streams.rounds.mesh import Mesh
 from topology.records import Topology
@@ -52,7 +53,9 @@ def known_at(batch: Batch, origin_ms: int, window_ms: int) -> Batch:
     last_ms = np.full(len(batch.node_ids), origin_ms + window_ms)
     np.minimum.at(last_ms, readings.port[closing], readings.time_ms[closing])
     known = (readings.time_ms < origin_ms) | (closing & (readings.time_ms == last_ms[readings.port]))
-    return replace(batch, readings=readings[known], topology=batch.topology.between(0, origin_ms))
+    # Unlike `readings[known]`, this leaves a long file's columns narrow.
+    readings = Columns.__getitem__(readings, known)
+    return replace(batch, readings=readings, topology=batch.topology.between(0, origin_ms))
 
 
 def links_as_of(mesh: Mesh, topology: Topology, origins_s: Iterable[int]) -> Iterator[int]:

@@ -176,3 +176,16 @@ def test_a_plot_shows_the_history_the_median_and_the_capacity():
     np.testing.assert_allclose(router["median"], result.routers.query("node_id == 'c'").p50)
     np.testing.assert_allclose(link["history"], 20 * M)
     assert link["capacity, 50 Mbit/s"] == [50 * M] * 2
+
+
+def test_a_long_input_that_is_held_in_narrow_columns_loses_no_digit(monkeypatch):
+    monkeypatch.setattr("streams.ingest.builder.LONG_READINGS", 1)
+    times = pd.date_range(START, periods=5, freq="5min")
+    small, large = (
+        pd.DataFrame(
+            {"timestamp": times, "node_id": name, "rx_bytes": first + 300 * np.arange(5), "tx_bytes": 0}
+        )
+        for name, first in (("small", 0), ("large", 2**40 + 1))
+    )
+    for inputs in ((small, small.assign(node_id="twin")), (small, large), (large, small)):
+        assert meshcast.windows(*inputs).rx_bps.tolist() == [8] * 8
