@@ -24,7 +24,7 @@ from streams.series.totals import Totals
 from streams.series.windows import Windows, WindowStatus
 
 # How many samples or windows are worked on at a time, which bounds the memory that the work takes.
-GROUP_ROWS = 400_000
+GROUP_ROWS = 200_000
 REASONS = {
     "too_many_routers": f"A mesh may have {MAX_ROUTERS:,} routers and {MAX_INTERFACES:,} interfaces, "
     f"{MAX_ROUTER_INTERFACES:,} of them on one router.",
