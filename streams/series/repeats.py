@@ -27,7 +27,8 @@ from streams.series.windows import WindowStatus
 # Tags and headers make a carrier's bytes differ from its cargo's by up to this share.
 OVERHEAD = 0.08
 # The sum may miss this share of a port's ups and downs, which must be at least this share of its rate.
-UNEXPLAINED, VARIATION = 0.25, 0.02
+UNEXPLAINED, VARIATION = 0.25, 0.002
+LEVEL = 0.05
 FEWEST_WINDOWS = 3
 MOST_PORTS = 64
 
@@ -103,7 +104,7 @@ def left_out(rates: Singles, sums: Singles, is_usable: Mask, port: Ints, index: 
     own, kind = rates[each, whole], kinds[each, whole][:, None]
     fits &= (rates > (1 + 2 * OVERHEAD) * own[:, None]).mean(axis=(2, 3)) <= 0.1
 
-    # Of two copies only one may go, and two plain devices are never copies of each other.
+    # Of two copies only one may go, two plain devices are never copies, and no radio is part of a cable.
     rank = (kinds - len(Hardware) * is_listed) * count + np.arange(count)
     is_copy = (sums[router] >= (1 - OVERHEAD) * sums[router, whole][:, None]).all(axis=2)
     is_copy &= np.abs(rates - own[:, None]).sum(axis=(2, 3)) <= OVERHEAD * own.sum(axis=(1, 2))[:, None]
@@ -111,6 +112,7 @@ def left_out(rates: Singles, sums: Singles, is_usable: Mask, port: Ints, index: 
     are_devices = (kind < Hardware.UNKNOWN) & (kinds < Hardware.UNKNOWN) & ~is_switch
     is_level = tier[router] == tier[router, whole][:, None]
     fits &= ~(is_copy & is_level & (are_devices | (rank > rank[each, whole][:, None])))
+    fits &= ~(are_devices & ((kind == Hardware.RADIO) != (kinds == Hardware.RADIO)))
 
     # The carrier of its equals is left out. A parent of virtual ports is kept, and all its parts go.
     parts = explain(own, rates, usable, fits & is_level)
@@ -130,20 +132,18 @@ def left_out(rates: Singles, sums: Singles, is_usable: Mask, port: Ints, index: 
 
 def explain(own: Singles, rates: Singles, usable: Mask, fits: Mask) -> Mask:
     """For each port's `own` rates, which of the others that fit add up to it; none if there are no such."""
-    counts = usable.sum(axis=1)
-
-    def swings(values: Singles) -> Singles:
-        """[case, port, direction and window]: the distance from the mean."""
-        mean = values.sum(axis=3, keepdims=True) / np.maximum(counts, 1)[:, None, None, None]
-        moves: Singles = (values - mean) * usable[:, None, None]
-        return moves.reshape(*values.shape[:2], -1)
-
-    each, moves, target = np.arange(len(own)), swings(rates), swings(own[:, None])[:, 0]
+    each, moves, target = np.arange(len(own)), swings(rates, usable), swings(own[:, None], usable)[:, 0]
     # The level counts a little too, or a steady part would never be taken in.
-    flat, wanted = moves + 0.1 * rates.reshape(moves.shape), target + 0.1 * own.reshape(target.shape)
+    flat = np.concatenate([moves, LEVEL * rates.reshape(*fits.shape, -1)], axis=2)
+    wanted = np.concatenate([target, LEVEL * own.reshape(len(own), -1)], axis=1)
+    flat = flat.astype(np.float64) * fits[..., None]
     products, overlap = flat @ flat.swapaxes(1, 2), np.einsum("cpw,cw->cp", flat, wanted)
-    sizes, parts = np.einsum("cpp->cp", products), np.zeros(fits.shape, bool)
-    # Take in, or put back, whichever port leaves the least unexplained, until none helps.
+    sizes = np.einsum("cpp->cp", products)
+    # Begin with the ports that least squares gives most of a weight of one. The ridge keeps it solvable.
+    ridge = (1e-3 * sizes + 1)[:, None] * np.eye(fits.shape[1])
+    parts = np.linalg.solve(products + ridge, overlap[..., None])[..., 0] > 0.5
+    overlap -= np.einsum("cpq,cq->cp", products, parts)
+    # Then take in, or put back, whichever port leaves the least unexplained, until none helps.
     for _ in range(2 * fits.shape[1]):
         sign = np.where(parts, -1, 1)
         gain = np.where(fits, 2 * sign * overlap - sizes, 0)
@@ -155,15 +155,26 @@ def explain(own: Singles, rates: Singles, usable: Mask, fits: Mask) -> Mask:
 
     summed = np.einsum("cp,cpdw->cdw", parts, rates)
     left, mirrored = (
-        ((target - swings(x[:, None])[:, 0]) ** 2).sum(axis=1) for x in (summed, summed[:, ::-1])
+        (swings((own - x)[:, None], usable) ** 2).sum(axis=(1, 2)) for x in (summed, summed[:, ::-1])
     )
     swing = (target**2).sum(axis=1)
     follows = (left <= UNEXPLAINED**2 * swing) & (swing >= VARIATION**2 * (own**2).sum(axis=(1, 2)))
     is_mirror = (mirrored <= 2 * left) & adds_up(own, summed[:, ::-1])
-    explained: Mask = (
-        parts & (follows & adds_up(own, summed) & ~is_mirror & (counts >= FEWEST_WINDOWS))[:, None]
-    )
+    # Enough ports could be made to match a few windows of anything.
+    is_proven = usable.sum(axis=1) >= np.minimum(parts.sum(axis=1) + FEWEST_WINDOWS - 1, PAGE_WINDOWS)
+    explained: Mask = parts & (follows & adds_up(own, summed) & ~is_mirror & is_proven)[:, None]
     return explained
+
+
+def swings(rates: Singles, usable: Mask) -> Singles:
+    """[case, port, direction and window]: the changes between windows, less the trend that all ports share."""
+    is_step = (usable[:, 1:] & usable[:, :-1])[:, None, None]
+    steps = np.diff(rates) * is_step
+    trend = steps.sum(axis=3, keepdims=True) / np.maximum(
+        is_step.sum(axis=3, keepdims=True, dtype=np.float32), 1
+    )
+    moves: Singles = (steps - trend) * is_step
+    return moves.reshape(*rates.shape[:2], -1)
 
 
 def adds_up(own: Singles, summed: Singles) -> Mask:
