@@ -12,6 +12,8 @@ QUANTILES = {"p10": 0.1, "p50": 0.5, "p90": 0.9, "p99": 0.99}
 FEATURES = ("total", "rx", "tx")
 # Fourteen days, and half a day more so that the oldest day has a lead-in.
 HISTORY_S = 14 * 86_400 + 43_200
+MIN_MEASURED_SHARE = 0.6
+"""A series with fewer of its values measured, and more interpolated, is polled less than once a window."""
 
 
 class Horizon(NamedTuple):

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from models.context import FEATURES, QUANTILES, Context
+from models.context import FEATURES, MIN_MEASURED_SHARE, QUANTILES, Context
 
 RECENT_STEPS = 60
 CHUNK_NODES = 2048
@@ -30,7 +30,7 @@ def _around(last: NDArray[np.float32], changes: NDArray[np.float32]) -> NDArray[
 
 
 class LastValue:
-    """The newest value, with quantiles from how far the series lately moved over each horizon."""
+    """The newest value, with quantiles from how far the series lately moved over each number of steps."""
 
     name = "last-value"
 
@@ -39,10 +39,16 @@ class LastValue:
         result = np.empty((steps, nodes, len(FEATURES), len(QUANTILES)), np.float32)
         for start in range(0, nodes, CHUNK_NODES):
             chunk = slice(start, min(start + CHUNK_NODES, nodes))
-            values, _ = context.read(np.arange(1, RECENT_STEPS + 1), chunk)
+            values, observed = context.read(np.arange(1, RECENT_STEPS + 1), chunk)
             last, series = _newest(values), np.moveaxis(values, 0, -1).copy()
             for step in range(1, steps + 1):
                 result[step - 1, chunk] = _around(last, series[..., step:] - series[..., :-step])
+            # Between rare polls a series is filled in smoothly, so only its widest interval is honest.
+            coarse = start + np.flatnonzero(
+                observed.sum(0) < MIN_MEASURED_SHARE * np.isfinite(values[..., 0]).sum(0)
+            )
+            ends = result[:, coarse]
+            result[:, coarse] = np.where(LEVELS < 0.5, ends.min(0), ends.max(0))
         return result
 
 

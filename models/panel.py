@@ -44,7 +44,7 @@ class Panel:
         whole, shape = slice(first, first + hours * per_hour), (hours, per_hour, len(self.node_ids))
         values = np.full((hours, *self.values.shape[1:]), np.nan, np.float32)
         values[..., 0] = np.fmax.reduce(self.values[whole, :, 0].reshape(shape), 1)
-        observed = self.observed[whole].reshape(shape).all(1)
+        observed = np.logical_and.reduce(self.observed[whole].reshape(shape), 1)
         start_s = self.start_s + skipped_s
         return replace(self, start_s=start_s, window_s=HOUR_S, values=values, observed=observed, horizon=DAY)
 

@@ -19,6 +19,8 @@ WINDOWS_S = {
     DAY: (300, 600, 600, 900, 900, 900, 1800, 1800, 1800, 3600),
 }
 """Each entry gets an equal share of the routers and of the batches."""
+ALONE_SHARE = {HOUR: 0.6, DAY: 1.0}
+"""The share of batches that take one router a district and no links, which makes them far more varied."""
 COARSE_SHARE, COARSE_POLLS_S = 0.03, (900, 1800, 3600, 3600)
 """The share of districts that are polled less often than once a window, and how often those are."""
 
@@ -78,26 +80,29 @@ class SimulatedPool:
 
         `direction_share` of the hour ahead's batches hold rx and tx as well as totals.
         """
-        window_s, count = int(rng.choice(self.windows_s)), max(1, routers // DISTRICT_ROUTERS)
+        nodes = 1 if rng.random() < ALONE_SHARE[self.horizon] else DISTRICT_ROUTERS
+        window_s, count = int(rng.choice(self.windows_s)), max(1, routers // nodes)
         districts, offsets, steps = self.districts[window_s], self.offsets[window_s], self.horizon.steps
         step_s, (stored, _, length, _) = self.horizon.step_s or window_s, districts["rates"].shape
         chosen = self._put(rng.integers(stored, size=count))
+        first_node = rng.integers(DISTRICT_ROUTERS - nodes + 1, size=(count, 1))
+        picked = chosen[:, None], self._put(first_node + np.arange(nodes))
         # The hour ahead's three weeks join up end to start, so that every origin can have a full history.
         first = 1 if self.horizon == HOUR else 7 * DAY.steps
         origin = self._put(rng.integers(first, length - steps, size=count))
         rows = origin[:, None, None] + offsets
         full = (HISTORY_S if self.horizon == HOUR else PEAK_HISTORY_S) // step_s
-        known = -offsets <= self._put(_ages(rng, count, full))[..., None]
+        known = -offsets <= self._put(_ages(rng, count, nodes, full))[..., None]
         if self.horizon == DAY:
             known &= rows >= 0
         # Gathered as one 32-bit word, rx and tx take half the look-ups.
-        words = districts["rates"].view(torch.int32)[..., 0].index_select(0, chosen)
-        size = torch.where(known, districts["size"][chosen][..., None], torch.nan)
+        words = districts["rates"].view(torch.int32)[..., 0][picked]
+        size = torch.where(known, districts["size"][picked][..., None], torch.nan)
         with_sides = self.horizon == HOUR and rng.random() < direction_share
 
         def read(rows: Tensor) -> Tensor:
             """[feature, district, node, time] of the first districts, at `rows` [district, 1, time]."""
-            pairs = words[: len(rows)].gather(2, (rows % length).expand(-1, DISTRICT_ROUTERS, -1))
+            pairs = words[: len(rows)].gather(2, (rows % length).expand(-1, nodes, -1))
             rx, tx = (side * size[: len(rows)] for side in pairs[..., None].view(torch.float16).unbind(3))
             return torch.stack([rx + tx, rx, tx]) if with_sides else (rx + tx)[None]
 
@@ -109,7 +114,8 @@ class SimulatedPool:
             values[:, :coarse, :, :-steps] = seen[..., :-steps]
             observed[:coarse] = measured & ~seen[0].isnan()
         values, observed = values.flatten(1, 2).permute(2, 1, 0)[None], observed.flatten(0, 1).T[None]
-        graph = _graph(districts, chosen, origin)
+        linked = slice(count if nodes > 1 else 0)
+        graph = _graph(districts, chosen[linked], origin[linked])
         inputs = NetworkInput(values[:, :-steps], observed[:, :-steps], origin[:1] * step_s, step_s, *graph)
         return TrainingBatch(inputs, values[:, -steps:])
 
@@ -131,13 +137,13 @@ def _coarsely_polled(
     return read(poll).lerp(read(next_poll), late / every).where(next_poll <= last_row, torch.nan), late == 0
 
 
-def _ages(rng: np.random.Generator, districts: int, full: int) -> NDArray[np.int64]:
+def _ages(rng: np.random.Generator, districts: int, nodes: int, full: int) -> NDArray[np.int64]:
     """Steps of history [district, node]: mostly the `full` length, sometimes days, sometimes a first few."""
-    shape = districts, DISTRICT_ROUTERS + 1
+    shape = districts, nodes + 1
     days, few = rng.uniform(full / 10, full, shape), np.exp(rng.uniform(0, np.log(full / 5), shape))
     choices = np.stack([np.full(shape, full), days, few])
     ages = np.choose(rng.choice(3, shape, p=[0.66, 0.23, 0.11]), choices).astype(np.int64)
-    joined_later = rng.random((districts, DISTRICT_ROUTERS)) < 0.05
+    joined_later = rng.random((districts, nodes)) < 0.05
     return np.where(joined_later, np.minimum(ages[:, :1], ages[:, 1:]), ages[:, :1])
 
 

@@ -7,6 +7,7 @@ import argparse
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -35,7 +36,7 @@ def optimisers(network: Network, weight_decay: float) -> list[torch.optim.Optimi
     matrices = [named.pop(name) for name in large]
     # The layers that weigh days and sources must reach large logits before they can pick one alone.
     gates = [named.pop(name) for name in [*named] if "mixer" in name or "weigh_" in name]
-    groups = [{"params": list(named.values())}, {"params": gates, "rate_factor": 3}]
+    groups: list[dict[str, Any]] = [{"params": list(named.values())}, {"params": gates, "rate_factor": 3}]
     return [
         Muon(matrices, weight_decay),
         torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=0.01, fused=True),

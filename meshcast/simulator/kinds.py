@@ -66,9 +66,9 @@ def machines(draw: Sampler) -> Series:
 def households(draw: Sampler) -> Series:
     """A few users each: traffic that spans orders of magnitude, and is often next to nothing."""
     activity = rhythm(draw, offices=draw.scalar(0.5, 20)) * draw.log_uniform(0.3, 3.5)
-    roughness = draw.log_uniform(0.2, 1.3)
+    roughness = draw.log_uniform(0.1, 0.65)
     noise = draw.normal() * draw.uniform(0.3, 1) + log_noise(draw, 0 * activity) * draw.uniform(0.1, 0.7)
-    background = np.exp((activity + log_level(draw) + roughness * noise).clip(-14, 9))
+    background = np.exp((activity + log_level(draw) + 2 * roughness * noise).clip(-14, 9))
     if draw.chance(0.3):
         # A handful of flows arrive in each window, and sometimes none.
         flows = draw.log_uniform(0.3, 10)
@@ -81,7 +81,7 @@ def households(draw: Sampler) -> Series:
         _jobs(draw, OCCASIONAL_PERIODS_H + NIGHTLY_PERIODS_H, 0.15, 1, 100),
     )
     at_home = np.where(draw.subset(0.15), np.maximum(_switch(draw), draw.log_uniform(1e-4, 0.05)), 1)
-    both: Series = split_directions(draw, parts, activity, roughness / 2) * at_home
+    both: Series = split_directions(draw, parts, activity, roughness) * at_home
     return both
 
 

@@ -83,7 +83,7 @@ class Mixer(nn.Module):
         out = self.head(hidden + functional.silu(self.hidden(hidden))).float().permute(2, 0, 1).contiguous()
         absent = functional.pad((evidence.support + 1e-9).log(), (0, 0, 0, 0, 1, 0))[:, None]
         weights = (2 * out[: self.mixed].view_as(sources).clamp(-10, 10) + absent).softmax(0)
-        mixed = (weights * sources).sum(0)
+        mixed: Tensor = (weights * sources).sum(0)
         mixed = mixed + 0.3 * out[self.mixed :] * ((mixed[2] - mixed[0]).abs() + 0.05)
         return mixed.permute(1, 2, 0).contiguous().sort(2).values
 

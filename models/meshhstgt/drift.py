@@ -53,6 +53,6 @@ def refold(folded: Tensor, hourly: Tensor, drift_h: Tensor, hours_back: Tensor, 
     chosen = slice(None) if drift_h.is_cuda else drift_h[:, 0].nonzero()[:, 0]
     place = (hours_back - 1 + days_back * drift_h[chosen]).clamp(min=0)
     newer, last = place.long(), hourly.shape[1] - 1
-    ends = (hourly[chosen].gather(1, index.clamp(max=last)) for index in (newer, newer + 1))
-    afresh = torch.lerp(*ends, place - newer).where(place <= last, torch.nan)
+    start, end = (hourly[chosen].gather(1, index.clamp(max=last)) for index in (newer, newer + 1))
+    afresh = start.lerp(end, place - newer).where(place <= last, torch.nan)
     folded[chosen] = afresh.where(drift_h[chosen] != 0, folded[chosen])

@@ -15,7 +15,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from models.context import HORIZON_STEPS
+from models.context import HORIZON_STEPS, MIN_MEASURED_SHARE
 from models.meshhstgt import drift, timesnet
 from models.meshhstgt.analogues import Analogues, SourceQuantiles
 from models.meshhstgt.graph import LIKENESS_STEPS, Alignment, GraphConvolution, NeighbourView, neighbours
@@ -28,7 +28,6 @@ from models.network import RECENT_STEPS, Network, NetworkInput, TrainingBatch
 
 CHUNK_NODES = {"cpu": 256, "cuda": 25_600}
 TRAINED_WINDOWS_S = 300, 3600
-MIN_MEASURED_SHARE = 0.6
 LEVEL_SPANS = 6, 24, timesnet.RECENT
 GRAPH_WIDTH, MESSAGE_WIDTH = 48, 64
 DIRECTION_LOSS_WEIGHT = 0.1
@@ -96,7 +95,7 @@ class MeshHSTGT(Network):
 
     def grown(self) -> "MeshHSTGT":
         """A copy that has analogues, for further pretraining. If they are new, they start with little say."""
-        network = MeshHSTGT(**self.config | {"analogues": True})
+        network = MeshHSTGT(self.config["width"], self.config["hidden"], self.config["blocks"])
         network.load_state_dict(self.state_dict(), strict=False)
         return network
 

@@ -41,3 +41,11 @@ def test_day_ahead_has_24_steps_of_whole_hours_peaks(panel_of, bundled):
     assert last.tolist() == [13 + 12 * 47] * 24
     assert yesterday.tolist() == [13 + 12 * hour for hour in range(24, 48)]
     assert np.isfinite(learnt).sum() == 24
+
+
+def test_last_value_is_not_misled_by_the_smoothness_between_hourly_polls(panel_of):
+    polls = np.random.default_rng(0).normal(100, 5, (7, 2100))
+    panel = panel_of(np.transpose([np.interp(np.arange(72), 12 * np.arange(7), each) for each in polls.T]))
+    panel.observed[np.arange(72) % 12 > 0], panel.values[61:] = False, np.nan
+    found = LastValue().forecast(panel.context(72))[0, :, 0]
+    assert ((found[:, 0] < polls[6]) & (polls[6] < found[:, 2])).mean() > 0.6
