@@ -1,1 +1,1 @@
-"""The pipeline: its core, formats, worker, simulator, web page and command line."""
+"""The pipeline: from records to series and rounds, and the worker and client around them."""

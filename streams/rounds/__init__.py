@@ -1,1 +1,1 @@
-"""From a forecast to a decision: capacity, overload, alerts and live accuracy. Pure, like the core."""
+"""A mesh, its clock, its rounds and what follows from them. Time comes in as an argument."""

@@ -1,1 +1,1 @@
-"""Records in, windows and rounds out. Knows nothing of Faust, Kafka, torch or the wall clock."""
+"""From samples to windows and history. Knows nothing of Faust, Kafka, torch or the wall clock."""
