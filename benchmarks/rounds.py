@@ -59,22 +59,23 @@ def without_last_router(polls: Polls) -> Polls:
 
 
 def latency(rig: Rig) -> Iterator[Row]:
-    """Three rounds with every router, and then the others with one dead; and at last a kill."""
+    """Two rounds with every router, then the others with one dead, and at last one after a kill."""
     town, rng, rounds = Town(SMALL), np.random.default_rng(SEED), max(rig.sized(SMALL_ROUNDS), 3)
-    whole = town.polls(WINDOW_S, 6 + rounds)
+    whole = town.polls(60, 5 * (6 + rounds))
     bereft = list(map(without_last_router, whole))
 
     def begin(trial: Trial) -> None:
         start_aged(trial, SMALL, summed=False)
         town.send_topology(trial, START_S - 60)
-        Backlog(traffic(whole, slice(3))).send(trial)
+        Backlog(traffic(whole, slice(11))).send(trial)
         wait_for_round(trial, START_S + 2 * WINDOW_S, with_day=True)
 
     def poll(trial: Trial, at: int) -> int:
         Backlog(untimed(town.routes(START_S + at * WINDOW_S - 60))).send(trial, "routes")
+        Backlog(traffic(whole if at <= 4 else bereft, slice(5 * at - 4, 5 * at))).send(trial)
         # A random pause, so that polls fall at every phase of the worker's own cycles.
         time.sleep(rng.uniform(0.2, 0.5))
-        return max(Backlog(traffic(whole if at < 4 else bereft, slice(at, at + 1))).send(trial))
+        return max(Backlog(traffic(whole if at < 4 else bereft, slice(5 * at, 5 * at + 1))).send(trial))
 
     def delay_ms(trial: Trial, at: int) -> int:
         last_sample_ms = poll(trial, at)
@@ -86,7 +87,9 @@ def latency(rig: Rig) -> Iterator[Row]:
         delay_ms(before, 3)
         waiting_ms = poll(before, 4)
         begin(trial)
+        before_s = cpu_s(trial.process)
         delays_ms = [delay_ms(trial, at) for at in range(3, 5 + rounds)]
+        note(f"  {delays_ms} ms; {(cpu_s(trial.process) - before_s) / len(delays_ms):.2f} CPU-s a window")
         killed_s = time.time()
         trial.workers[-1].kill()
         trial.start_worker()
@@ -94,7 +97,6 @@ def latency(rig: Rig) -> Iterator[Row]:
         pause_s = trial.marker_ms(end_s := START_S + (5 + rounds) * WINDOW_S) / 1000 - killed_s
         check_round(trial, town, end_s, dead=1)
         then_ms = before.marker_ms(START_S + 4 * WINDOW_S) - waiting_ms
-    note(f"  {delays_ms} ms")
     _, first_ms, *later_ms = delays_ms
     yield Row(
         f"Last sample to round marker, {SMALL} routers and {town.links} links, with one router dead",

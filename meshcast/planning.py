@@ -1,10 +1,10 @@
 """Which links to upgrade: how full each has been, how full it will be, and what one failure would do to it.
 
-Every figure is of the load that a link would have carried under the routes now in force. A detour that has
-since ended thus counts against no link, and a failure is the same sum under other routes.
+The percentile and the busy hours are of what a link really carried. Growth and failures go by what it would
+have carried under the routes now in force, so that a reroute does not pass for growth.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -59,24 +59,26 @@ def plan_mesh(mesh: Mesh, first_s: int, end_s: int, forecaster: Forecaster) -> P
     tomorrow = tomorrow_columns(mesh, end_s, forecaster)
     mesh.traffic.history.kept = len(lags)
     view = MeshView(mesh, end_s)
-    links, (total_bps, utilisation) = view.flows.links, past_loads(view, lags)
+    flows, links = view.flows, view.flows.links
+    total_bps, utilisation = past_loads(view, flows.carried_history, lags)
     p95, source, target = percentile(utilisation), *links.routers[links.ends]
+    p95_bps, hours = percentile(total_bps), (utilisation > BUSY).sum(axis=1) * mesh.window_s / 3600
+    total_bps, utilisation = past_loads(view, lambda *where: flows.link_history(*where)[0], lags)
     harm, culprit, cuts = try_failures(view, lags)
     cut_counts = {each.routers: len(each.cut_off) for each in cuts}
-    hours = np.where(np.isnan(p95), np.nan, (utilisation > BUSY).sum(axis=1) * mesh.window_s / 3600)
     columns = {
         "source": as_text(source),
         "target": as_text(target),
         "capacity_bps": links.capacity_bps,
         "capacity_source": as_text(SOURCES).take(links.capacity_source),
-        "basis": as_text(each.basis for each in view.flows.evidence),
-        "p95_bps": percentile(total_bps),
+        "basis": as_text(each.basis for each in flows.evidence),
+        "p95_bps": p95_bps,
         "p95_utilisation": p95,
-        "hours_over_80": hours,
+        "hours_over_80": np.where(np.isnan(p95), np.nan, hours),
         "growth_per_week": weekly_growth(total_bps, mesh.window_s),
         **tomorrow,
         "worst_failure": pa.array([each and str(each) for each in culprit], pa.string()),
-        "failure_utilisation": np.where(harm > 0, np.nan_to_num(p95) + harm, np.nan),
+        "failure_utilisation": np.where(harm > 0, np.nan_to_num(percentile(utilisation)) + harm, np.nan),
         "cuts_off": np.array([cut_counts.get(pair, 0) for pair in zip(source, target, strict=True)], int),
         "source_cuts_off": np.array([cut_counts.get((name,), 0) for name in source], int),
         "target_cuts_off": np.array([cut_counts.get((name,), 0) for name in target], int),
@@ -92,12 +94,14 @@ def with_nulls(column: np.ndarray | pa.Array) -> pa.Array:
     return pa.array(column, mask=column != column) if isinstance(column, np.ndarray) else column
 
 
-def past_loads(view: MeshView, lags: Ints) -> tuple[Singles, Singles]:
+def past_loads(
+    view: MeshView, history: Callable[[Ints, Ints], Singles], lags: Ints
+) -> tuple[Singles, Singles]:
     """Each link's total and utilisation [link, lag], with NaN in gaps."""
     everyone = np.arange(len(view.flows.links))
     total_bps, utilisation = np.empty((2, len(everyone), len(lags)), np.float32)
     for columns in (slice(first, first + CHUNK_WINDOWS) for first in range(0, len(lags), CHUNK_WINDOWS)):
-        loads = loads_of(view.flows, lags[columns], everyone)
+        loads = history(lags[columns], everyone).transpose(1, 2, 0)
         total_bps[:, columns], utilisation[:, columns] = loads[:, 0], view.limits.utilisation(loads)
         view.flows.release()
     return total_bps, utilisation

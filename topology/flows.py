@@ -212,9 +212,20 @@ class Flows:
             )
             # Before its counters began, a link that no route explains carried an unknown amount.
             total[rows] = np.where(is_counted | (now.total > 0), total[rows], np.nan)
-        total = total.clip(0)
-        forward = ((total + net) / 2).clip(0, total)
-        return np.stack([total.T, forward.T, (total - forward).T], axis=2), (observed & ~np.isnan(total)).T
+        return by_direction(total, net), (observed & ~np.isnan(total)).T
+
+    def carried_history(self, lags: Ints, links: Ints) -> Singles:
+        """[lag, link, (total, forward, reverse)]: what they really carried, under each window's routes."""
+        now, then = self._summed(lags, links, self.present), self._routed_then(lags, links)
+        total = np.where(np.isnan(now.total), np.nan, then)
+        # A detour's two directions are taken to be in the same ratio as the link's present load.
+        net = np.where(then > 0, now.net * then / np.where(now.total > 0, now.total, np.nan), 0)
+        if len(rows := np.flatnonzero(self.is_metered[links])):
+            counted = self._metered(lags, links[rows])
+            is_counted = ~np.isnan(counted.total) | self.goes_by_meter[links[rows], None]
+            total[rows] = np.where(is_counted, counted.total, total[rows])
+            net[rows] = np.where(is_counted, counted.net, net[rows])
+        return by_direction(total, net)
 
     def relays_otherwise(self, depth: int) -> Mask:
         """[router]: in the last `depth` windows it may have relayed for other routers than it is to now.
@@ -287,6 +298,13 @@ class Flows:
         sent = self._carried(routers, demand)[place] * (next_hop[place] == ends[::-1, :, None])
         load: Singles = sent.sum(axis=0)[:, columns]
         return load
+
+
+def by_direction(total: Singles, net: Singles) -> Singles:
+    """From two arrays [link, lag] to one [lag, link, (total, forward, reverse)]."""
+    total = total.clip(0)
+    forward = ((total + net) / 2).clip(0, total)
+    return np.stack([total.T, forward.T, (total - forward).T], axis=2)
 
 
 def carry(routes: Routes, routers: Ints, demand: Demand) -> Singles:

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 
 HEADINGS = ("Link", "Capacity", "95th percentile", "Over 80%", "Growth", "Tomorrow's peak", "Worst failure")
 LEGEND = """\
-Loads are as they would have been under the present routes. Percentages are of a link's tightest limit.
-Growth is for a week, and needs eight days. A failure comes with the 95th percentile that it would give.
+Percentages are of a link's tightest limit. Growth is for a week, and needs eight days of history.
+The worst failure comes with the 95th percentile that it would give the link.
 A capacity with ? is a guess, and a load with ~ an estimate: `meshcast check` says how to mend either."""
 
 

@@ -70,6 +70,22 @@ def test_a_link_is_hurt_by_a_detour_over_the_radio_that_it_shares():
     assert plan.growth_per_week.isna().all()
 
 
+def test_a_detour_counts_in_the_hours_but_is_no_growth():
+    own, detour = steady(9 * 288, gw=1, a=10, b=15, c=9), NEXT_HOPS | {"b": "gw"}
+    start, end = own.index[[8 * 288, 8 * 288 + 144]]
+    during = (own.index >= start) & (own.index < end)
+    traffic = totals(own[~during], NEXT_HOPS), totals(own[during], detour)
+    routes = (
+        topology(CAPACITIES, NEXT_HOPS),
+        topology(CAPACITIES, detour, start),
+        topology(CAPACITIES, NEXT_HOPS, end),
+    )
+    plan = meshcast.plan(*traffic, *routes)
+    assert by_pair(plan, "hours_over_80") == {"b-gw": 12, "a-b": 0, "b-c": 0, "a-gw": 0}
+    assert by_pair(plan, "p95_bps", M) == pytest.approx({"b-gw": 24, "a-b": 24, "b-c": 9, "a-gw": 34})
+    assert by_pair(plan, "growth_per_week")["a-b"] == pytest.approx(0, abs=1e-3)
+
+
 def test_the_command_prints_a_table_and_writes_the_same_figures(command, inputs, plan, tmp_path):
     traffic, links = inputs
     traffic.to_parquet(tmp_path / "traffic.parquet")

@@ -100,7 +100,9 @@ def test_the_largest_record_travels_in_messages_that_fit_and_loses_nothing(furth
     names = [f"{at:05}" + "\U0001f4e1" * 251 for at in range(2_000)]
     routes = [{"destination": f"{at:0256}", "next_hop": names[at % 2_000]} for at in range(9_999)]
     record = route("a", names, routes=[*routes, {"destination": "default", "next_hop": names[7]}])
-    values = list(pack(Batch("m", topology=decoded([record])), InputPartition("mesh.routes", 0), behind=False))
+    values = list(
+        pack(Batch("m", topology=decoded([record])), InputPartition("mesh.routes", 0), behind=False)
+    )
     table = LinkTable()
     for value in itertools.chain(*map(further, values)):
         assert len(value) <= LIMIT
