@@ -17,6 +17,7 @@ from collections.abc import Mapping
 from itertools import accumulate, pairwise
 
 import msgspec
+import pyarrow as pa
 
 from streams.errors import MeshcastError
 from streams.rounds.snapshot import Block
@@ -25,6 +26,7 @@ from streams.runtime.kafka.outbox import TooLarge
 
 FORMAT = 2
 """A worker reads every earlier format, and refuses a later one."""
+RELEASE_EVERY_BYTES = 32 << 20
 Entry = tuple[str, int]
 """A block's id, and the number of its pieces."""
 
@@ -93,7 +95,14 @@ class Store:
         return entry
 
     def load(self) -> dict[str, Block]:
-        return {name: self.read(entry) for name, entry in self.entries.items()}
+        blocks, joined_bytes = {}, 0
+        for name, entry in self.entries.items():
+            blocks[name] = self.read(entry)
+            # The heap would keep the space of the pieces, and so hold the state twice.
+            if (joined_bytes := joined_bytes + len(blocks[name])) >= RELEASE_EVERY_BYTES:
+                pa.system_memory_pool().release_unused()
+                joined_bytes = 0
+        return blocks
 
     async def save(self, changes: Mapping[str, Block | None]) -> None:
         if not changes:
