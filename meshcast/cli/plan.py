@@ -75,10 +75,10 @@ def cells(link: dict[str, Any]) -> tuple[str, ...]:
     hours, growth, failure = link["hours_over_80"], link["growth_per_week"], link["worst_failure"]
     return (
         visible(f"{link['source']} - {link['target']}"),
-        f"{'?' * (link['capacity_source'] in SOURCES[GUESSES:])}{link['capacity_bps'] / 1e6:,.4g} Mbit/s",
+        f"{'?' * (link['capacity_source'] in SOURCES[GUESSES:])}{round(link['capacity_bps'] / 1e6, 1):,g} Mbit/s",
         load("p95_bps", "p95_utilisation"),
         "" if hours is None else f"{hours:,.1f} h",
-        "" if growth is None else f"{growth:+.0%}",
+        "" if growth is None else f"{growth:+z.0%}",
         load("tomorrow_peak_bps", "tomorrow_utilisation"),
         f"{link['failure_utilisation']:4.0%} without {visible(failure)}" if failure else "",
     )
