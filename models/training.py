@@ -22,7 +22,7 @@ MAX_NORM = 1.0
 
 
 @dataclass(frozen=True)
-class Plan:
+class TrainingPlan:
     """Training ends at `steps` or after `seconds`, whichever comes first. Validation counts as time."""
 
     steps: int | None = None
@@ -64,7 +64,7 @@ class Progress:
 def fit(
     network: Network,
     draw: Callable[[np.random.Generator], TrainingBatch],
-    plan: Plan,
+    plan: TrainingPlan,
     *,
     validate: Callable[[Network], float] | None = None,
     report: Callable[[Progress], None] = lambda progress: None,

@@ -16,7 +16,7 @@ from models.network import Network
 from models.panel import Panel
 from models.paper import graphs
 from models.registry import network_class
-from models.training import Plan, Progress, fit
+from models.training import Progress, TrainingPlan, fit
 from streams.errors import MeshcastError
 from topology.adjacency import normalised_adjacency
 
@@ -58,7 +58,7 @@ VARIANTS = {FULL: Variant(), **BASELINES, **ABLATIONS}
 class Budget:
     """What each network gets. `batch` counts origins, each with all its routers."""
 
-    plan: Plan
+    plan: TrainingPlan
     batch: int
     validation_origins: int
 
@@ -67,12 +67,14 @@ class Budget:
         checks = checks or max(1, steps // CHECK_STEPS)
         # One origin is validated for every seven trained on, which after an epoch is all of them.
         origins = math.ceil(steps / checks * batch * VALIDATION_TENTHS / TRAINING_TENTHS)
-        return cls(Plan(steps=steps, anneal=False, checks=checks, seed=seed), batch, origins)
+        return cls(TrainingPlan(steps=steps, anneal=False, checks=checks, seed=seed), batch, origins)
 
     @classmethod
     def in_seconds(cls, seconds: float, batch: int, seed: int) -> Self:
         return cls(
-            Plan(seconds=seconds, anneal=False, checks=3, seed=seed), batch, math.ceil(seconds * batch / 2)
+            TrainingPlan(seconds=seconds, anneal=False, checks=3, seed=seed),
+            batch,
+            math.ceil(seconds * batch / 2),
         )
 
     def __str__(self) -> str:

@@ -19,7 +19,7 @@ from models.meshhstgt.day import DayNetwork
 from models.meshhstgt.network import MeshHSTGT
 from models.muon import Muon
 from models.network import Network
-from models.training import Plan, Progress, fit
+from models.training import Progress, TrainingPlan, fit
 
 DIRECTION_SHARE = 0.15
 """The share of batches that hold rx and tx as well as totals."""
@@ -76,7 +76,7 @@ def main() -> None:
     fit(
         network,
         lambda rng: pool.draw(rng, args.batch, DIRECTION_SHARE),
-        Plan(steps=args.steps, rate=args.rate, seed=args.seed, hurried=True),
+        TrainingPlan(steps=args.steps, rate=args.rate, seed=args.seed, hurried=True),
         report=_report,
         checkpoint=args.out.with_suffix(".checkpoint"),
         optimisers=optimisers(network, 0.05),

@@ -19,7 +19,7 @@ from models.metrics import Scores
 from models.network import Network, TrainingBatch
 from models.panel import HOUR_S, Panel
 from models.registry import DEFAULT_ARCH
-from models.training import Plan, Progress, fit
+from models.training import Progress, TrainingPlan, fit
 from streams.errors import MeshcastError
 
 MIN_ORIGINS = 200
@@ -108,7 +108,7 @@ def from_scratch(network: Network, job: Job) -> tuple[Progress, Scores]:
             "Traffic never changes in the newest span, so it cannot judge a model; end it with --until."
         )
     # The paper keeps its rate constant.
-    plan = Plan(anneal=network.arch == DEFAULT_ARCH)
+    plan = TrainingPlan(anneal=network.arch == DEFAULT_ARCH)
     progress = _fit(network, job, training, SCRATCH_EPOCHS, plan, 2 * pass_s, validate)
     return progress, holdout.scores(holdout.forecast(network))
 
@@ -120,7 +120,7 @@ def fine_tune(start: Network, job: Job) -> tuple[Network, Progress, TuningVerdic
     before, pass_s = _timed(partial(holdout.forecast, start))
     tuned = deepcopy(start)
     # The newest span judges once, at the end: picking the best of many checks on it would flatter the result.
-    progress = _fit(tuned, job, training, TUNING_EPOCHS, Plan(rate=TUNING_RATE), pass_s)
+    progress = _fit(tuned, job, training, TUNING_EPOCHS, TrainingPlan(rate=TUNING_RATE), pass_s)
     with torch.no_grad():
         for new, old in zip(tuned.parameters(), start.parameters(), strict=True):
             new.lerp_(old, 1 - TUNED_SHARE)
@@ -145,7 +145,7 @@ def _fit(
     job: Job,
     origins: Rows,
     epochs: int,
-    plan: Plan,
+    plan: TrainingPlan,
     reserve_s: float,
     validate: Callable[[Network], float] | None = None,
 ) -> Progress:

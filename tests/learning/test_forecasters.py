@@ -12,7 +12,7 @@ from models.errors import ModelError
 from models.forecaster import NetworkForecaster, load_forecaster
 from models.naive import LastValue, SameTimeYesterday
 from models.registry import ARCHITECTURES, DEFAULT_ARCH, network_class
-from models.training import Plan, fit
+from models.training import TrainingPlan, fit
 
 ORIGIN = 400
 TIED = {name: variant for name, variant in VARIANTS.items() if variant.graph == "capacity"}
@@ -84,7 +84,7 @@ def test_forecast_does_not_depend_on_its_batch_mates(network, panel):
 def test_training_lowers_the_loss_and_survives_save_and_load(network, panel, tmp_path):
     batch = panel.batch(network, np.array([ORIGIN, 350]))
     before = network.eval().loss(batch).item()
-    fit(network, lambda rng: batch, Plan(steps=4, rate=2e-4, anneal=False))
+    fit(network, lambda rng: batch, TrainingPlan(steps=4, rate=2e-4, anneal=False))
     assert network.loss(batch).item() < before
     store.save(network, tmp_path / "model")
     loaded = load_forecaster(tmp_path / "model", "cpu")

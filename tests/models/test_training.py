@@ -14,7 +14,7 @@ from models import store
 from models.errors import ModelError
 from models.meshhstgt.day import DayNetwork
 from models.meshhstgt.network import MeshHSTGT
-from models.training import Plan, fit
+from models.training import TrainingPlan, fit
 
 
 def small(width=16):
@@ -37,7 +37,7 @@ def test_pretraining_lowers_the_loss_and_reaches_every_layer(build):
     network = build()
     batch = SimulatedPool(network, 128, (1800,)).draw(np.random.default_rng(0), 128)
     before = network.loss(batch).item()
-    fit(network, lambda rng: batch, Plan(steps=6), optimisers=optimisers(network, 0.0))
+    fit(network, lambda rng: batch, TrainingPlan(steps=6), optimisers=optimisers(network, 0.0))
     assert network.loss(batch).item() < before
     assert [name for name, weight in network.named_parameters() if not weight.grad.any()] == []
 
@@ -47,7 +47,7 @@ def test_resumed_run_equals_an_undisturbed_one(draw, tmp_path):
         if progress.step == 3:
             raise KeyboardInterrupt
 
-    plan, whole, resumed, steps = Plan(steps=4, checks=2), small(), small(), []
+    plan, whole, resumed, steps = TrainingPlan(steps=4, checks=2), small(), small(), []
     fit(whole, draw, plan)
     with pytest.raises(KeyboardInterrupt):
         fit(small(), draw, plan, checkpoint=tmp_path / "run", report=interrupt)
@@ -66,18 +66,18 @@ def test_best_validated_weights_are_kept(draw, scores, best):
         seen.append(deepcopy(network))
         return scores[len(seen) - 1]
 
-    assert fit(network, draw, Plan(steps=2, checks=2), validate=validate).best_step == best
+    assert fit(network, draw, TrainingPlan(steps=2, checks=2), validate=validate).best_step == best
     assert [same_weights(network, each) for each in seen] == [step == best for step in range(3)]
 
 
 def test_time_budget_ends_training_before_the_steps_do(draw):
-    assert fit(small(), draw, Plan(steps=1000, seconds=1e-9)).step <= 1
+    assert fit(small(), draw, TrainingPlan(steps=1000, seconds=1e-9)).step <= 1
 
 
 def test_overflowing_batch_leaves_the_weights_finite(draw, monkeypatch):
     network = small()
     monkeypatch.setattr(network, "loss", lambda batch: network.embed.weight.sum() * torch.inf)
-    fit(network, draw, Plan(steps=1))
+    fit(network, draw, TrainingPlan(steps=1))
     assert network.embed.weight.isfinite().all()
 
 

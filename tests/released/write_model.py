@@ -12,7 +12,6 @@ from models import store
 from models.forecaster import load_forecaster
 from models.meshhstgt.network import MeshHSTGT
 from models.panel import Panel
-from models.training import Plan, fit
 
 MODEL, FORECASTS = (Path(__file__).with_name(name) for name in ("model.safetensors", "model_forecasts.npz"))
 ORIGINS = 3, 100, 700, 2100
@@ -35,6 +34,8 @@ def forecasts(forecaster):
 
 
 if __name__ == "__main__":
+    from models.training import Plan, fit
+
     torch.manual_seed(0)
     network, data = MeshHSTGT(width=16, hidden=8, blocks=(1, 1)), panel()
     fit(network, lambda rng: data.batch(network, rng.integers(1, 2100, 8)), Plan(steps=40, rate=3e-3))
