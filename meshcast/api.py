@@ -49,8 +49,9 @@ def forecast(
     horizon: "hour" for the next 12 windows, or "day" for the busiest window of each of the next 24 hours
     model:   a model file; by default MESHCAST_MODEL, or else the bundled model
     """
-    ahead, recording = horizon_named(horizon), Recording.read(inputs, **options)
-    window_s, step_s = recording.settings.window_s, step_of(ahead, recording.settings.window_s)
+    ahead = horizon_named(horizon)
+    recording = Recording.read(inputs, **options).suited_to(ahead)
+    window_s, step_s = recording.settings.window_s, ahead.step_s or recording.settings.window_s
     origin_s = None if origin is None else start_of_step(origin, step_s)
     spans = [(mesh, span) for mesh in recording.meshes(origin_s).values() if (span := mesh.span_s())]
     starts = [(mesh, origin_s or end_s - end_s % step_s) for mesh, (_, end_s) in spans]
@@ -104,8 +105,8 @@ def backtester(
     from meshcast.learning.backtest import Backtester
     from meshcast.learning.dataset import Dataset
 
-    ahead, dataset = horizon_named(horizon), Dataset.read(inputs, **options)
-    step_of(ahead, dataset.mesh.window_s)
+    ahead = horizon_named(horizon)
+    dataset = Dataset.read(inputs, horizon=ahead, **options)
     return Backtester(dataset, origins, load_model(model, Settings.from_environment()), ahead)
 
 
@@ -116,8 +117,7 @@ def plan(*inputs: Input, model: FilePath | None = None, **options: Unpack[ReadOp
 
 def plans(inputs: Sequence[Input], model: FilePath | None, **options: Any) -> list[Plan]:
     """Each mesh's, with the names of the routers that its failures cut off."""
-    recording = Recording.read(inputs, **options)
-    step_of(DAY, recording.settings.window_s)
+    recording = Recording.read(inputs, **options).suited_to(DAY)
     spans = [(mesh, span) for mesh in recording.meshes().values() if (span := mesh.span_s())]
     linked = [(mesh, span) for mesh, span in spans if len(mesh.links.snapshot())]
     if not linked:
@@ -136,14 +136,6 @@ def horizon_named(name: str) -> Horizon:
     if name not in HORIZONS:
         raise MeshcastError(f"horizon cannot be {name!r}: choose {' or '.join(map(repr, HORIZONS))}.")
     return HORIZONS[name]
-
-
-def step_of(horizon: Horizon, window_s: int) -> int:
-    if horizon.step_s and horizon.step_s % window_s:
-        raise MeshcastError(
-            f"The day ahead needs windows that divide an hour, but these are {window_s} s long."
-        )
-    return horizon.step_s or window_s
 
 
 def start_of_step(origin: Time, step_s: int) -> int:

@@ -4,7 +4,7 @@ import os
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any, Literal, Protocol, Self, TypedDict
@@ -12,18 +12,21 @@ from typing import Any, Literal, Protocol, Self, TypedDict
 import numpy as np
 import pyarrow as pa
 
+from models.context import DAY, Horizon
 from streams.batch import Batch, Readings, Refusal
 from streams.errors import MeshcastError, MeshcastWarning
 from streams.ingest.inputs import LINE_BITS, Inputs, read_inputs
 from streams.ingest.options import FORMATS, Options
 from streams.ingest.sightings import UNKNOWN_NEIGHBOR
 from streams.rounds.mesh import Mesh
-from streams.rounds.replay import known_at
+from streams.rounds.replay import cut_at
 from streams.series.windows import Windows
 from streams.settings import Settings
 
 MAX_CAUSES = 10
 MAX_NAMES = 3
+SAMPLED_PORTS, FEW_READINGS = 20, 3
+WINDOW_LENGTHS_S = [length_s for length_s in range(1, 3601) if 3600 % length_s == 0]
 NO_LINKS = "The input has no links: add a map, a routing table or an inventory."
 NO_WINDOWS = "The input gives no window: it needs a rate, or two readings of a counter at most an hour apart."
 
@@ -76,7 +79,7 @@ class Recording:
     def read_quietly(cls, sources: Sequence[Input], window_s: int | None = None, **options: Any) -> Self:
         if not sources:
             raise MeshcastError("Give at least one input: a path, or a pandas or Arrow table.")
-        if window_s is not None and not (isinstance(window_s, int) and window_s > 0 and 3600 % window_s == 0):
+        if window_s is not None and window_s not in WINDOW_LENGTHS_S:
             raise MeshcastError(
                 f"window_s cannot be {window_s!r}: an hour must hold a whole number of windows."
             )
@@ -86,7 +89,21 @@ class Recording:
         inputs = read_inputs([as_readable(source, chosen) for source in sources], chosen)
         pa.default_memory_pool().release_unused()
         window_s = window_s or inputs.window_s or settings.window_s
-        return cls(inputs, settings.model_copy(update={"window_s": window_s}))
+        return cls(inputs, settings.model_copy(update={"window_s": int(window_s)}))
+
+    def suited_to(self, horizon: Horizon) -> Self:
+        """An hour's peak needs most of its windows measured, so their length must fit the polling."""
+        window_s, polling_s = self.settings.window_s, max(map(usual_polling_s, self.inputs.batches))
+        fitting_s = min(WINDOW_LENGTHS_S, key=lambda length_s: abs(length_s - polling_s))
+        if 1.25 * window_s < polling_s < 1.25 * 3600 and fitting_s > window_s:
+            apart = f"Readings are about {polling_s:.0f} s apart"
+            if horizon == DAY:
+                warn(f"{apart}, so windows of {fitting_s} s are used, not of {window_s} s.")
+                return replace(self, settings=self.settings.model_copy(update={"window_s": fitting_s}))
+            warn(f"{apart}, and windows {window_s} s: set MESHCAST_WINDOW_S, or window_s, to {fitting_s}.")
+        if horizon == DAY and (3600 % window_s or polling_s >= 1.25 * 3600):
+            raise MeshcastError("The day ahead needs windows that divide an hour, and a reading every hour.")
+        return self
 
     def load(
         self, store: bool, origin_s: int | None = None, report: Callable[[str], None] = warn
@@ -99,7 +116,7 @@ class Recording:
         settings = self.settings
         for batch in self.inputs.batches:
             if origin_s is not None:
-                vars(batch).update(vars(known_at(batch, origin_s * 1000, settings.window_s * 1000)))
+                cut_at(batch, origin_s * 1000, settings.window_s * 1000)
             mesh = Mesh(
                 batch.mesh, settings.window_s, settings.interfaces, mesh_interfaces=settings.mesh_interfaces
             )
@@ -121,6 +138,14 @@ class Recording:
 
     def meshes(self, origin_s: int | None = None) -> dict[str, Mesh]:
         return {mesh.name: mesh for mesh, _ in self.load(True, origin_s)}
+
+
+def usual_polling_s(batch: Batch) -> float:
+    """The median time between two readings of a port, from the first few ports; 0 if none has several."""
+    some = batch.readings[batch.readings.port < SAMPLED_PORTS]
+    some = some[np.lexsort([some.time_ms, some.port])]
+    apart_ms = np.diff(some.time_ms)[(np.diff(some.port) == 0) & (np.diff(some.time_ms) > 0)]
+    return float(np.median(apart_ms)) / 1000 if len(apart_ms) > FEW_READINGS else 0
 
 
 def read_graphs(sources: Sequence[Input], **options: Any) -> Iterator[Mesh]:

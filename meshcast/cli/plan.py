@@ -72,10 +72,11 @@ def cells(link: dict[str, Any]) -> tuple[str, ...]:
             return "unknown"
         return f"{'~' * (link['basis'] == 'estimated')}{link[rate] / 1e6:,.1f} Mbit/s {link[share]:4.0%}"
 
+    capacity_mbps = round(link["capacity_bps"] / 1e6, 1)
     hours, growth, failure = link["hours_over_80"], link["growth_per_week"], link["worst_failure"]
     return (
         visible(f"{link['source']} - {link['target']}"),
-        f"{'?' * (link['capacity_source'] in SOURCES[GUESSES:])}{round(link['capacity_bps'] / 1e6, 1):,g} Mbit/s",
+        f"{'?' * (link['capacity_source'] in SOURCES[GUESSES:])}{capacity_mbps:,g} Mbit/s",
         load("p95_bps", "p95_utilisation"),
         "" if hours is None else f"{hours:,.1f} h",
         "" if growth is None else f"{growth:+z.0%}",

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from meshcast.inputs import Input, Recording
+from models.context import HOUR, Horizon
 from models.metrics import Floats
 from models.panel import Panel
 from schemas.times import iso
@@ -27,9 +28,11 @@ class Dataset:
     end_s: int
 
     @classmethod
-    def read(cls, inputs: Sequence[Input], mesh: str | None = None, **options: Any) -> Self:
+    def read(
+        cls, inputs: Sequence[Input], mesh: str | None = None, horizon: Horizon = HOUR, **options: Any
+    ) -> Self:
         """`mesh` chooses one of several."""
-        recording = Recording.read(inputs, **options)
+        recording = Recording.read(inputs, **options).suited_to(horizon)
         meshes = recording.meshes()
         spans = {name: span for name, each in meshes.items() if (span := each.span_s())}
         if not spans:

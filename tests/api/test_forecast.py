@@ -65,6 +65,19 @@ def test_the_day_ahead_starts_at_a_whole_hour(wide):
     assert (routers.p50 > 0).all()
 
 
+@pytest.mark.parametrize("minutes", [10, 60])
+def test_coarse_rows_get_advice_for_the_hour_and_fitting_windows_for_the_day(wide, minutes):
+    coarse = wide.resample(f"{minutes}min").mean()
+    with pytest.warns(meshcast.MeshcastWarning, match=f"or window_s, to {60 * minutes}"):
+        meshcast.forecast(coarse)
+    with pytest.warns(meshcast.MeshcastWarning, match=f"windows of {60 * minutes} s are used"):
+        day = meshcast.forecast(coarse, horizon="day").routers
+    pd.testing.assert_frame_equal(
+        day, meshcast.forecast(coarse, horizon="day", window_s=60 * minutes).routers
+    )
+    assert (day.p50 > 0).all()
+
+
 def test_any_name_is_a_router_in_a_wide_table_and_a_gap_is_no_refusal(wide):
     names = ["host", 7, "10.0.0.1:9100"]
     wide.iloc[100:200, 0] = np.nan

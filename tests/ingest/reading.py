@@ -5,7 +5,7 @@ import json
 from streams.ingest.inputs import read_inputs
 from streams.ingest.options import Options
 from streams.ingest.polling.encode import topology_messages, traffic_slices
-from streams.rounds.replay import load
+from tests.series.driver import load
 from tests.support.graphs import links_of
 
 T0 = 1_717_200_000

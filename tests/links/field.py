@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from models.context import HOUR
-from streams.rounds.replay import replay
 from streams.rounds.round import forecast_round
-from tests.series.driver import T0, WINDOW_S, batches
+from tests.series.driver import T0, WINDOW_S, batches, replay
 
 M = 1e6
 SPREAD = np.array([0.8, 1, 1.2, 1.5], np.float32)

@@ -1,12 +1,16 @@
 """Drives the core as the offline commands do, and as a worker does, with a clock of the test's own."""
 
 import json
+from collections import Counter
 
+from meshcast.inputs import Recording
 from schemas.times import to_ms
 from streams.ingest.decoder import Intake
+from streams.ingest.inputs import File, Inputs
 from streams.rounds.mesh import Mesh
 from streams.rounds.snapshot import Snapshot
 from streams.rounds.window_lines import window_lines
+from streams.settings import Settings
 
 T0 = 1_767_225_600
 WINDOW_S = 300
@@ -30,6 +34,20 @@ def batches(records, now_ms=NOW_MS):
     intake = Intake(now_ms)
     intake.add_records(records, range(len(records)))
     return intake.batches()
+
+
+def load(batches, window_s, interfaces=None, refused=lambda refusals: None):
+    """Each mesh with its samples and links, but no history yet."""
+    meshes = {}
+    for batch in batches:
+        refused(meshes.setdefault(batch.mesh, Mesh(batch.mesh, window_s, interfaces)).add(batch))
+    return dict(sorted(meshes.items()))
+
+
+def replay(batches, window_s, interfaces=None, origin_s=None):
+    """Each mesh with its history, as the commands load it."""
+    settings = Settings(window_s=window_s, interfaces=interfaces)
+    return Recording(Inputs(batches, [], Counter(), files=[File("records")]), settings).meshes(origin_s)
 
 
 def decoded(mesh, windows, revision=0):

@@ -1,7 +1,6 @@
 import pytest
 
-from streams.rounds.replay import load
-from tests.series.driver import batches, counter, offline, rx_of, steady
+from tests.series.driver import batches, counter, load, offline, rx_of, steady
 
 MBIT = pytest.approx(1e6, rel=1e-3)
 PER_POLL = 37_500_000

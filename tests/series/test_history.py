@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
 
-from streams.rounds.replay import replay
 from streams.series import history as core_history
 from streams.series import traffic as core_traffic
-from tests.series.driver import T0, Live, batches, counter, offline, rate, rx_of, steady
+from tests.series.driver import T0, Live, batches, counter, offline, rate, replay, rx_of, steady
 from tests.series.telemetry import dirty_mesh
 
 DAY_S, HOUR = 86_400, T0 // 3600

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from streams.rounds.replay import replay
-from tests.series.driver import T0, WINDOW_S, Live, batches, counter, offline, rate, rx_of, steady
+from streams.rounds.mesh import Mesh
+from tests.series.driver import T0, WINDOW_S, Live, batches, counter, offline, rate, replay, rx_of, steady
 
 WINDOWS = 30
 
@@ -202,7 +202,9 @@ def two_counters(offset_s, bases=(9e9, 1e9), rates=(1e6, 4e7), every_s=60, **mor
 )
 def test_readings_that_keep_disagreeing_are_refused_by_name_and_leave_no_usable_window(records):
     others, refusals, live = steady(0, 1500, 60, node_id="b"), [], Live()
-    replay(batches(records + others), WINDOW_S, refused=refusals.extend)
+    mesh = Mesh("default", WINDOW_S)
+    list(mesh.load(*batches(records + others)))
+    refusals += [refusal for _, refusal in mesh.traffic.take_refusals()]
     for minute in range(26):
         live.send([each for each in records + others if (each["timestamp"] - T0) // 60 == minute])
     assert {(each.code, each.node_id) for each in refusals} == {("conflict", "a")}

@@ -3,9 +3,8 @@ import pytest
 
 from models.errors import ModelError
 from models.naive import LastValue
-from streams.rounds.replay import replay
 from streams.rounds.round import forecast_round
-from tests.series.driver import T0, Live, batches, rate, steady
+from tests.series.driver import T0, Live, batches, rate, replay, steady
 from tests.support.graphs import links_of
 
 DAY_S = 86_400
