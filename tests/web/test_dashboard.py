@@ -235,6 +235,17 @@ def test_nothing_of_one_mesh_shows_under_another_even_while_its_owner_is_away(vi
     assert not any(word in page.inner_text("body") for word in ("Mill", "Hill", "town"))
 
 
+def test_card_comes_back_when_the_next_one_never_arrived(visit, workers):
+    workers.start()
+    page = visit(workers, mesh="default", router="hill")
+    page.route("**/api/link?*", lambda request: None)
+    with page.expect_request("**/api/link?*"):
+        page.locator("#neighbours a").first.click()
+    expect(page.locator("#title")).to_be_empty()
+    page.go_back(wait_until="commit")
+    expect(page.locator("#title")).to_have_text("Hill hill")
+
+
 def test_router_shows_its_link_s_own_capacity(visit, workers):
     workers.start()
     page = visit(workers, router="hill")

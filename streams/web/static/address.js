@@ -12,14 +12,17 @@ export function chosen(hash = location.hash) {
 }
 
 export const query = (values) =>
-  new URLSearchParams(Object.entries(values).flatMap(([name, value]) => [value ?? []].flat().map((one) => [name, one])));
+  new URLSearchParams(
+    Object.entries(values).flatMap(([name, value]) => [value ?? []].flat().map((one) => [name, one])),
+  );
 
 // The present address, with some of its values replaced.
 export const addressWith = (values) => `#${query({ ...chosen(), ...values })}`;
 const NO_SUBJECT = { router: null, link: [], direction: null };
 export const routerAddress = (router) => addressWith({ ...NO_SUBJECT, router });
 export const linkAddress = (link) => addressWith({ ...NO_SUBJECT, link });
-export const changeAddress = (change, names) => addressWith({ ...NO_SUBJECT, [change]: [...chosen()[change], ...names] });
+export const changeAddress = (change, names) =>
+  addressWith({ ...NO_SUBJECT, [change]: [...chosen()[change], ...names] });
 
 // The part of the address that decides which round is shown, as the API's parameters.
 export const roundQuery = (wanted) =>

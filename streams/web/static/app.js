@@ -9,18 +9,23 @@ import { byId } from "./page.js";
 import { RouterSearch } from "./search.js";
 import { showHeader, showNotices, showTiles, showWorkers, warnings } from "./summary.js";
 
-const POLL_MS = 2000, PATIENCE_MS = 30_000;
-const map = new MeshMap(), search = new RouterSearch();
+const POLL_MS = 2000,
+  PATIENCE_MS = 30_000;
+const map = new MeshMap(),
+  search = new RouterSearch();
 
 // What the page shows: a `mesh` and its `refusals`; the `graph` of a `round` at a `revision`; and the card
 // of a `subject`, as drawn for an `address`.
 let shown = { refusals: [] };
-let refreshing = null, timer = 0, goesToCard = true;
+let refreshing = null,
+  timer = 0,
+  goesToCard = true;
 
 class Refused extends Error {}
 
 async function get(path, values, signal) {
-  const response = await fetch(`api/${path}?${query(values)}`, { signal: AbortSignal.any([signal, AbortSignal.timeout(PATIENCE_MS)]) });
+  const deadline = AbortSignal.any([signal, AbortSignal.timeout(PATIENCE_MS)]);
+  const response = await fetch(`api/${path}?${query(values)}`, { signal: deadline });
   const body = await response.json();
   signal.throwIfAborted();
   if (!response.ok) throw new Refused(body.error);
@@ -29,7 +34,8 @@ async function get(path, values, signal) {
 
 // Whatever belongs to another choice goes at once, since the new one's answer may be slow or never come.
 function forgetOthers(wanted) {
-  const round = String(query(roundQuery(wanted))), subject = String(query({ router: wanted.router, link: wanted.link }));
+  const round = String(query(roundQuery(wanted))),
+    subject = String(query({ router: wanted.router, link: wanted.link }));
   if (shown.mesh !== wanted.mesh) {
     if (shown.mesh != null) search.clear();
     shown = { mesh: wanted.mesh, refusals: [] };
@@ -39,8 +45,10 @@ function forgetOthers(wanted) {
     showGraph(null);
     showPanels(wanted);
   }
-  if (shown.subject !== subject || !shown.graph) showCard({});
-  shown.subject = subject;
+  if (shown.subject !== subject || !shown.graph) {
+    [shown.subject, shown.address] = [subject, null];
+    showCard({});
+  }
   document.body.classList.toggle("has-subject", Boolean(subject));
 }
 
@@ -52,7 +60,8 @@ function showGraph(graph) {
 }
 
 function showPanels(wanted) {
-  for (const show of [showHeader, showTiles, showScenario, showAlerts, showFullest, showReroutes]) show(shown.graph, wanted);
+  for (const show of [showHeader, showTiles, showScenario, showAlerts, showFullest, showReroutes])
+    show(shown.graph, wanted);
   showProblems(shown.graph, shown.refusals);
 }
 
@@ -62,10 +71,12 @@ async function load(signal, notices) {
   const names = [...new Set([...status.meshes.map(({ mesh }) => mesh), ...status.meshes_with_refusals])];
   // The first mesh is written into the address, so that the page stays on it when others come and go.
   if (chosen().mesh == null && names.length) {
-    history.replaceState(null, "", addressWith({ mesh: status.meshes.some(({ mesh }) => mesh === "default") ? "default" : names[0] }));
+    const first = status.meshes.some(({ mesh }) => mesh === "default") ? "default" : names[0];
+    history.replaceState(null, "", addressWith({ mesh: first }));
     forgetOthers(chosen());
   }
-  const wanted = chosen(), newest = status.meshes.find(({ mesh }) => mesh === wanted.mesh);
+  const wanted = chosen(),
+    newest = status.meshes.find(({ mesh }) => mesh === wanted.mesh);
   showWorkers(status, names, wanted.mesh);
   notices.push(...warnings(status, wanted.mesh, newest));
   if (wanted.mesh == null) return;
@@ -86,7 +97,8 @@ async function load(signal, notices) {
 
 // The page stays where it is if the card begins in the upper half of the window.
 function revealCard() {
-  const card = byId("detail"), { top, height } = card.getBoundingClientRect();
+  const card = byId("detail"),
+    { top, height } = card.getBoundingClientRect();
   if (top < 0 || top > innerHeight / 2) card.scrollIntoView({ block: height < innerHeight ? "nearest" : "start" });
 }
 
@@ -95,18 +107,22 @@ async function loadCard(graph, wanted, signal) {
     const node = graph.numbers.get(wanted.router);
     map.mark({ node }, goesToCard);
     if (node == null) return showCard({ title: ["Not found"], remark: `This mesh has no router “${wanted.router}”.` });
-    const hasTraffic = graph.nodes.status[node] != null;
-    return showRouter(graph, wanted, hasTraffic ? await get("router", { ...roundQuery(wanted), node_id: wanted.router }, signal) : {});
+    if (graph.nodes.status[node] == null) return showRouter(graph, wanted, {});
+    return showRouter(graph, wanted, await get("router", { ...roundQuery(wanted), node_id: wanted.router }, signal));
   }
   const link = wanted.link.length ? graph.linkBetween(wanted.link) : graph.fullest(1)[0];
   map.mark({ link }, goesToCard && wanted.link.length);
   if (link == null) {
-    if (wanted.link.length) return showCard({ title: ["Not found"], remark: `This mesh has no link ${graph.linkName(wanted.link)} that is up.` });
+    if (wanted.link.length)
+      return showCard({
+        title: ["Not found"],
+        remark: `This mesh has no link ${graph.linkName(wanted.link)} that is up.`,
+      });
     return showCard({ remark: "Choose a link or a router on the map to see its forecast." });
   }
   const [source, target] = graph.ends(link);
   if (graph.links.failed[link]) {
-    return showCard({ title: [graph.linkName([source, target])], remark: "In this what-if, this link has failed. Choose another to see what it would carry." });
+    return showCard({ title: [graph.linkName([source, target])], remark: "In this what-if, this link has failed." });
   }
   showLink(graph, wanted, await get("link", { ...roundQuery(wanted), source, target }, signal));
 }
@@ -114,20 +130,24 @@ async function loadCard(graph, wanted, signal) {
 async function refresh() {
   clearTimeout(timer);
   refreshing?.abort();
-  const { signal } = (refreshing = new AbortController()), notices = [];
+  const { signal } = (refreshing = new AbortController()),
+    notices = [];
   try {
     await load(signal, notices);
   } catch (error) {
     if (signal.aborted) return;
     if (!(error instanceof Refused)) console.error(error);
-    notices.unshift(error instanceof Refused ? error.message : "The worker does not answer, so this page is out of date.");
+    notices.unshift(
+      error instanceof Refused ? error.message : "The worker does not answer, so this page is out of date.",
+    );
   }
   showNotices(notices);
   timer = setTimeout(() => document.hidden || refresh(), POLL_MS);
 }
 
 onhashchange = ({ oldURL }) => {
-  const before = chosen(new URL(oldURL).hash), now = chosen();
+  const before = chosen(new URL(oldURL).hash),
+    now = chosen();
   const changed = (...names) => names.some((name) => String(before[name]) !== String(now[name]));
   goesToCard = changed("router", "link");
   showNotices([]);

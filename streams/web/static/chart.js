@@ -3,7 +3,8 @@
 import { byId, colour, element, fill, legendKey } from "./page.js";
 import { rate } from "./words.js";
 
-let script = null, wanted = null;
+let script = null,
+  wanted = null;
 
 // The library is large and may fail to load, so nothing waits for it. It draws what is wanted by then.
 export function drawChart(figure) {
@@ -20,7 +21,9 @@ function loadLibrary() {
     if (window.Plotly) drawChart(wanted);
   };
   script?.remove();
-  script = document.head.appendChild(element("script", { src: "static/plotly.min.js", onload: settle, onerror: settle }));
+  script = document.head.appendChild(
+    element("script", { src: "static/plotly.min.js", onload: settle, onerror: settle }),
+  );
 }
 byId("chart-retry").onclick = loadLibrary;
 
@@ -29,7 +32,10 @@ const stamp = (ms) => new Date(ms - 60_000 * new Date(ms).getTimezoneOffset()).t
 
 function trace(name, points, style) {
   return {
-    name, mode: "lines", hovertemplate: `%{text}<extra>${name}</extra>`, ...style,
+    name,
+    mode: "lines",
+    hovertemplate: `%{text}<extra>${name}</extra>`,
+    ...style,
     x: points.map(({ ms }) => stamp(ms)),
     y: points.map(({ bps }) => bps),
     text: points.map(({ bps }) => (bps == null ? "" : rate(bps))),
@@ -37,15 +43,20 @@ function trace(name, points, style) {
 }
 
 function pastTraces(past, name) {
-  const whole = past.map((point) => ((point.status ?? "observed") === "observed" ? point : { ms: point.ms, bps: null }));
+  const whole = past.map((point) =>
+    (point.status ?? "observed") === "observed" ? point : { ms: point.ms, bps: null },
+  );
   const isAlone = (at) => whole[at - 1]?.bps == null && whole[at + 1]?.bps == null;
   const marked = (label, status, marker) =>
-    trace(label, past.filter((point) => point.status === status), {
-      mode: "markers", marker: { color: colour("load3"), size: 7, ...marker },
-    });
+    trace(
+      label,
+      past.filter((point) => point.status === status),
+      { mode: "markers", marker: { color: colour("load3"), size: 7, ...marker } },
+    );
   return [
     trace(name, whole, {
-      mode: "lines+markers", line: { color: colour("text"), width: 1.5 },
+      mode: "lines+markers",
+      line: { color: colour("text"), width: 1.5 },
       marker: { size: whole.map((_, at) => (isAlone(at) ? 4 : 0)), line: { width: 0 }, opacity: 1 },
     }),
     marked("gap filled in", "interpolated", { symbol: "circle-open", line: { width: 1.5 } }),
@@ -68,18 +79,33 @@ function forecastTraces(quantiles, originMs, stepMs) {
 function draw({ past, pastName, quantiles, originMs, stepMs, capacityBps }) {
   // A far-off capacity, or the tail of the forecast, would flatten everything else.
   const highest = Math.max(1, ...past.map(({ bps }) => bps), ...(quantiles?.p90 ?? []));
-  const showsCapacity = capacityBps < 2.5 * highest, top = 1.15 * Math.max(highest, showsCapacity ? capacityBps : 0);
+  const showsCapacity = capacityBps < 2.5 * highest,
+    top = 1.15 * Math.max(highest, showsCapacity ? capacityBps : 0);
   const rule = (where, color, dash) => ({ type: "line", ...where, line: { color: colour(color), width: 1.2, dash } });
   const shapes = [rule({ yref: "paper", y0: 0, y1: 1, x0: stamp(originMs), x1: stamp(originMs) }, "unknown", "dot")];
   if (showsCapacity) shapes.push(rule({ xref: "paper", x0: 0, x1: 1, y0: capacityBps, y1: capacityBps }, "load4"));
 
-  const axis = { gridcolor: colour("line"), zerolinecolor: colour("line"), fixedrange: true, automargin: true, ticklabelstandoff: 5 };
+  const axis = {
+    gridcolor: colour("line"),
+    zerolinecolor: colour("line"),
+    fixedrange: true,
+    automargin: true,
+    ticklabelstandoff: 5,
+  };
   const layout = {
-    shapes, showlegend: false, hovermode: "x unified", dragmode: false,
-    margin: { l: 10, r: 6, t: 6, b: 24 }, paper_bgcolor: colour("card"), plot_bgcolor: colour("card"),
+    shapes,
+    showlegend: false,
+    hovermode: "x unified",
+    dragmode: false,
+    margin: { l: 10, r: 6, t: 6, b: 24 },
+    paper_bgcolor: colour("card"),
+    plot_bgcolor: colour("card"),
     font: { family: getComputedStyle(document.body).fontFamily, size: 11, color: colour("quiet") },
     xaxis: {
-      ...axis, type: "date", showgrid: false, hoverformat: "%e %b, %H:%M:%S",
+      ...axis,
+      type: "date",
+      showgrid: false,
+      hoverformat: "%e %b, %H:%M:%S",
       tickformat: stepMs < 60_000 ? "%H:%M:%S" : stepMs < 3_600_000 ? "%H:%M" : "%H:%M<br>%e %b",
       range: [stamp(past[0].ms), stamp(originMs + ((quantiles?.p50.length ?? 1) - 1) * stepMs)],
     },

@@ -29,21 +29,35 @@ const explained = (term, [value, why]) => fact(term, value, ...(why ? [small(why
 const peak = (quantiles) => Math.max(...quantiles.p50);
 
 // Every part of the card is set each time, so that nothing of the one before is left.
-export function showCard({ title = [], remark = "", actions = [], facts = [], directions = [], neighbours = [], figure }) {
-  fill("title", title.map((part) => (part instanceof Element ? part : element("span", {}, part))));
+export function showCard({
+  title = [],
+  remark = "",
+  actions = [],
+  facts = [],
+  directions = [],
+  neighbours = [],
+  figure,
+}) {
+  fill(
+    "title",
+    title.map((part) => (part instanceof Element ? part : element("span", {}, part))),
+  );
   byId("remark").textContent = remark;
   for (const [id, children] of Object.entries({ actions, facts, directions, neighbours })) fill(id, children);
   drawChart(figure);
 }
 
 export function showLink(graph, wanted, { prediction, history, duplex, rests_on: restsOn, remedy }) {
-  const ends = [prediction.source, prediction.target], [source, target] = ends.map(graph.name);
+  const ends = [prediction.source, prediction.target],
+    [source, target] = ends.map(graph.name);
   const labels = { total: "Both ways", forward: `${source} → ${target}`, reverse: `${target} → ${source}` };
-  const known = Object.keys(labels).filter((each) => prediction[each]), oneWay = known.filter((each) => each !== "total");
+  const known = Object.keys(labels).filter((each) => prediction[each]),
+    oneWay = known.filter((each) => each !== "total");
   // A duplex link is as full as its busier direction, so that is the one to see against its capacity.
   const usual = (duplex && oneWay.toSorted((a, b) => peak(prediction[b]) - peak(prediction[a]))[0]) || "total";
   const direction = known.includes(wanted.direction) ? wanted.direction : usual;
-  const link = graph.linkBetween(ends), isGuess = graph.links.capacity_is_guess[link];
+  const link = graph.linkBetween(ends),
+    isGuess = graph.links.capacity_is_guess[link];
   const capacity = `${rate(prediction.capacity_bps)}${duplex ? " each way" : ""}`;
   const [one, other] = ends.map((id) => element("a", { key: id, href: routerAddress(id) }, graph.name(id)));
   showCard({
@@ -51,21 +65,27 @@ export function showLink(graph, wanted, { prediction, history, duplex, rests_on:
     remark: [
       prediction.total ? "" : "No traffic data: nothing is known of this link's load.",
       prediction.basis === "estimated" ? `For a better forecast, ${remedy.replaceAll("`", "")}.` : "",
-    ].join(" ").trim(),
+    ]
+      .join(" ")
+      .trim(),
     actions: [button("fail", "What if this link fails?", changeAddress("fail_link", ends))],
     facts: [
       explained("Capacity", [capacity, CAPACITY_SOURCES[prediction.capacity_source]]),
-      prediction.total && explained("Expected peak", [
-        `${rate(peak(prediction[usual]))}, ${percent(peak(prediction.utilisation))} full`,
-        oneWay.map((each) => `${rate(peak(prediction[each]))} to ${each === "forward" ? target : source}`).join(", "),
-      ]),
-      prediction.total && explained("Chance of overload", [
-        isGuess ? "Unknown" : chance(prediction.overload_chance),
-        isGuess ? "until its capacity is known" : "at any time in this forecast",
-      ]),
+      prediction.total &&
+        explained("Expected peak", [
+          `${rate(peak(prediction[usual]))}, ${percent(peak(prediction.utilisation))} full`,
+          oneWay.map((each) => `${rate(peak(prediction[each]))} to ${each === "forward" ? target : source}`).join(", "),
+        ]),
+      prediction.total &&
+        explained("Chance of overload", [
+          isGuess ? "Unknown" : chance(prediction.overload_chance),
+          isGuess ? "until its capacity is known" : "at any time in this forecast",
+        ]),
       explained("Basis", [BASES[prediction.basis], `from ${restsOn}`]),
     ],
-    directions: oneWay.length ? known.map((each) => button(each, labels[each], addressWith({ direction: each }), each === direction)) : [],
+    directions: oneWay.length
+      ? known.map((each) => button(each, labels[each], addressWith({ direction: each }), each === direction))
+      : [],
     figure: prediction.total && {
       ...timeline(graph, wanted, history, history[`${direction}_bps`]),
       pastName: prediction.basis === "measured" ? "history" : "history, as if routed as now",
@@ -77,34 +97,57 @@ export function showLink(graph, wanted, { prediction, history, duplex, rests_on:
 
 // A router that is known only from its links has no `prediction`.
 export function showRouter(graph, wanted, { prediction, history, accuracy, last_heard: lastHeard }) {
-  const id = wanted.router, node = graph.numbers.get(id), name = graph.name(id), nextHop = graph.nodes.next_hop[node];
+  const id = wanted.router,
+    node = graph.numbers.get(id),
+    name = graph.name(id),
+    nextHop = graph.nodes.next_hop[node];
   const fullestFirst = graph.linksOf[node].toSorted((a, b) => graph.links.load[b] - graph.links.load[a]);
   const hasFailed = wanted.fail_router.includes(id);
   showCard({
     title: [name, element("span", { className: "quiet" }, name === id ? "" : ` ${id}`)],
-    remark: hasFailed ? "In this what-if, this router has failed."
-      : graph.nodes.cut_off[node] ? "This router has no way to a gateway."
-      : prediction ? "" : "No traffic data: this router is known only from its links.",
+    remark: hasFailed
+      ? "In this what-if, this router has failed."
+      : graph.nodes.cut_off[node]
+        ? "This router has no way to a gateway."
+        : prediction
+          ? ""
+          : "No traffic data: this router is known only from its links.",
     actions: [!hasFailed && button("fail", "What if this router fails?", changeAddress("fail_router", [id]))],
     facts: [
       prediction && explained("Status", STATUSES[prediction.status]),
       lastHeard && explained("Last heard", [moment(lastHeard)]),
       prediction?.total && explained("Expected peak", [rate(peak(prediction.total)), "received and sent"]),
       nextHop && explained("Routes through", [graph.name(nextHop)]),
-      accuracy?.model_mae_bps != null && explained("Typical forecast error", [
-        rate(accuracy.model_mae_bps), `${rate(baseline(accuracy).errorBps)} by ${baseline(accuracy).method}`,
-      ]),
+      accuracy?.model_mae_bps != null &&
+        explained("Typical forecast error", [
+          rate(accuracy.model_mae_bps),
+          `${rate(baseline(accuracy).errorBps)} by ${baseline(accuracy).method}`,
+        ]),
     ],
-    neighbours: fullestFirst.map((link) => linkRow(graph, link, `Link to ${graph.name(graph.nodes.id[graph.peer(link, node)])}`)),
-    figure: prediction && { ...timeline(graph, wanted, history, history.total_bps), pastName: "measured", quantiles: prediction.total },
+    neighbours: fullestFirst.map((link) =>
+      linkRow(graph, link, `Link to ${graph.name(graph.nodes.id[graph.peer(link, node)])}`),
+    ),
+    figure: prediction && {
+      ...timeline(graph, wanted, history, history.total_bps),
+      pastName: "measured",
+      quantiles: prediction.total,
+    },
   });
 }
 
 // The past that the chart shows, and the buttons that choose how much of it.
 function timeline(graph, wanted, history, values) {
-  const stepMs = 1000 * graph.step_s, originMs = Date.parse(graph.origin), startMs = Date.parse(history.start);
-  const spans = { short: SHORT_STEPS * stepMs, long: originMs - startMs }, span = wanted.span === "long" ? "long" : "short";
-  fill("spans", Object.entries(spans).map(([each, ms]) => button(each, `Last ${duration(ms / 1000)}`, addressWith({ span: each }), each === span)));
+  const stepMs = 1000 * graph.step_s,
+    originMs = Date.parse(graph.origin),
+    startMs = Date.parse(history.start);
+  const spans = { short: SHORT_STEPS * stepMs, long: originMs - startMs },
+    span = wanted.span === "long" ? "long" : "short";
+  fill(
+    "spans",
+    Object.entries(spans).map(([each, ms]) =>
+      button(each, `Last ${duration(ms / 1000)}`, addressWith({ span: each }), each === span),
+    ),
+  );
   const past = values.map((bps, at) => ({ ms: startMs + at * stepMs, bps, status: history.status?.[at] }));
   return { stepMs, originMs, past: past.filter(({ ms }) => ms >= originMs - spans[span]) };
 }

@@ -3,14 +3,17 @@
 const GOLDEN_ANGLE = 2.39996;
 
 export function layOut(graph) {
-  const { nodes } = graph, peers = graph.linksOf.map((links, node) => links.map((link) => graph.peer(link, node)));
+  const { nodes } = graph,
+    peers = graph.linksOf.map((links, node) => links.map((link) => graph.peer(link, node)));
   const all = [...peers.keys()];
-  const x = new Float64Array(all.length).fill(NaN), y = x.slice();
+  const x = new Float64Array(all.length).fill(NaN),
+    y = x.slice();
   const located = all.filter((node) => nodes.latitude[node] != null);
   if (located.length) placeOnMap(nodes, located, peers, x, y);
 
   const loose = all.filter((node) => isNaN(x[node])).sort((a, b) => peers[b].length - peers[a].length);
-  const seen = new Set(), trees = [];
+  const seen = new Set(),
+    trees = [];
   for (const root of loose) if (!seen.has(root)) trees.push(radialTree(root, peers, seen));
   shelve(trees, x, y, located.length ? bounds(x, y) : null);
   return { x, y };
@@ -20,7 +23,8 @@ function placeOnMap(nodes, located, peers, x, y) {
   const latitudes = Float64Array.from(located, (node) => nodes.latitude[node]).sort();
   const squeeze = Math.cos((latitudes[located.length >> 1] * Math.PI) / 180);
   for (const node of located) [x[node], y[node]] = [nodes.longitude[node] * squeeze, -nodes.latitude[node]];
-  const box = bounds(x, y), apart = Math.max(box.width, box.height) / Math.sqrt(x.length) / 3;
+  const box = bounds(x, y),
+    apart = Math.max(box.width, box.height) / Math.sqrt(x.length) / 3;
   const queue = [...located];
   for (const node of queue) {
     for (const peer of peers[node].filter((each) => isNaN(x[each]))) {
@@ -45,7 +49,8 @@ function radialTree(root, peers, seen) {
     member.leaves ||= 1;
     if (member.parent) member.parent.leaves += member.leaves;
   }
-  const size = 1.5 * Math.sqrt(members.length), ring = (size - 1) / 2 / (members.at(-1).depth || 1);
+  const size = 1.5 * Math.sqrt(members.length),
+    ring = (size - 1) / 2 / (members.at(-1).depth || 1);
   for (const member of members) {
     member.free = member.parent?.free ?? 0;
     if (member.parent) member.parent.free += member.leaves;
@@ -61,7 +66,9 @@ function shelve(trees, x, y, map) {
   const width = 1.5 * Math.sqrt(map ? area + 2 * x.length : area);
   const unit = map ? Math.max(map.width, map.height) / width : 1;
   const [left, top] = map ? [map.left, map.top + map.height + unit] : [0, 0];
-  let across = 0, down = 0, tallest = 0;
+  let across = 0,
+    down = 0,
+    tallest = 0;
   for (const { members, size } of trees.sort((a, b) => b.size - a.size)) {
     if (across && across + size > width) [across, down, tallest] = [0, down + tallest, 0];
     for (const member of members) {
@@ -76,7 +83,8 @@ function shelve(trees, x, y, map) {
 export function bounds(x, y) {
   const [[left, width], [top, height]] = [x, y].map((axis) => {
     const sorted = axis.filter((value) => !isNaN(value)).sort();
-    const trim = Math.floor(sorted.length / 20), reach = 2 * (sorted.at(-1 - trim) - sorted[trim]) || Infinity;
+    const trim = Math.floor(sorted.length / 20),
+      reach = 2 * (sorted.at(-1 - trim) - sorted[trim]) || Infinity;
     const near = sorted.filter((value) => value >= sorted[trim] - reach && value <= sorted.at(-1 - trim) + reach);
     const extent = near.at(-1) - near[0];
     return extent ? [near[0], extent] : [near[0] - 5e-4, 1e-3];

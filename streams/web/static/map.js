@@ -6,11 +6,13 @@ import { bounds, layOut } from "./layout.js";
 import { bold, byId, colour, element, fill, legendKey } from "./page.js";
 import { percent, rate } from "./words.js";
 
-const MARGIN_PX = 18, REACH_PX = 14;
+const MARGIN_PX = 18,
+  REACH_PX = 14;
 // A router wins a click from its own links within this distance.
 const ROUTER_PX = 6;
 // Names are drawn in a small mesh, and in one that is zoomed in until its routers are this far apart.
-const FEW_ROUTERS = 30, NAME_PX = 90;
+const FEW_ROUTERS = 30,
+  NAME_PX = 90;
 
 export class MeshMap {
   canvas = byId("map");
@@ -19,7 +21,8 @@ export class MeshMap {
 
   constructor() {
     const canvas = this.canvas;
-    let dragged = 0, last = null;
+    let dragged = 0,
+      last = null;
     new ResizeObserver(() => this.redraw()).observe(canvas);
     canvas.onpointerdown = (event) => {
       [dragged, last] = [0, event];
@@ -41,7 +44,8 @@ export class MeshMap {
     };
     canvas.onwheel = (event) => {
       event.preventDefault();
-      const factor = event.deltaY < 0 ? 1.2 : 1 / 1.2, towards = 1 - 1 / factor;
+      const factor = event.deltaY < 0 ? 1.2 : 1 / 1.2,
+        towards = 1 - 1 / factor;
       const [right, down] = [event.offsetX - canvas.clientWidth / 2, event.offsetY - canvas.clientHeight / 2];
       this.move(factor, right * towards, down * towards);
     };
@@ -96,7 +100,8 @@ export class MeshMap {
   }
 
   draw() {
-    const { canvas, scale } = this, pen = canvas.getContext("2d");
+    const { canvas, scale } = this,
+      pen = canvas.getContext("2d");
     const [width, height] = [canvas.clientWidth, canvas.clientHeight];
     [canvas.width, canvas.height] = [width * devicePixelRatio, height * devicePixelRatio];
     pen.scale(devicePixelRatio, devicePixelRatio);
@@ -112,7 +117,8 @@ export class MeshMap {
   }
 
   drawLinks(pen, unit) {
-    const { links } = this.graph, { x, y } = this.pixels;
+    const { links } = this.graph,
+      { x, y } = this.pixels;
     const stroke = (some, colourName, width, alpha = 1, dashes = []) => {
       Object.assign(pen, { strokeStyle: colour(colourName), lineWidth: width, globalAlpha: alpha });
       pen.setLineDash(dashes);
@@ -124,7 +130,8 @@ export class MeshMap {
       pen.stroke();
     };
     // Failed and idle links recede, and the fullest come last, so that nothing covers them.
-    const kind = (link) => (links.failed[link] ? "failed" : links.peak_bps[link] === 0 ? "idle" : this.graph.shade(link));
+    const kind = (link) =>
+      links.failed[link] ? "failed" : links.peak_bps[link] === 0 ? "idle" : this.graph.shade(link);
     const groups = Object.groupBy(links.source.keys(), kind);
     if (this.marked.link != null) stroke([this.marked.link], "accent", 5 * unit, 0.3);
     stroke(groups.failed ?? [], "text", unit / 2, 1, [3, 3]);
@@ -133,7 +140,8 @@ export class MeshMap {
   }
 
   drawRouters(pen, unit) {
-    const { nodes } = this.graph, { x, y } = this.pixels;
+    const { nodes } = this.graph,
+      { x, y } = this.pixels;
     const radius = (node) => unit * (0.8 + 0.9 * Math.sqrt((nodes.peak_bps[node] ?? 0) / this.busiest));
     const circle = (node, size) => {
       pen.beginPath();
@@ -158,10 +166,16 @@ export class MeshMap {
 
   drawNames(pen, width, height) {
     const { x, y } = this.pixels;
-    Object.assign(pen, { font: "11px system-ui", fillStyle: colour("text"), strokeStyle: colour("card"), lineWidth: 3 });
+    Object.assign(pen, {
+      font: "11px system-ui",
+      fillStyle: colour("text"),
+      strokeStyle: colour("card"),
+      lineWidth: 3,
+    });
     this.graph.nodes.id.forEach((id, node) => {
       if (x[node] < 0 || y[node] < 0 || x[node] > width || y[node] > height) return;
-      const isLeft = x[node] < width / 2, place = [x[node] + (isLeft ? 8 : -8), y[node] - 7, 2 * NAME_PX];
+      const isLeft = x[node] < width / 2,
+        place = [x[node] + (isLeft ? 8 : -8), y[node] - 7, 2 * NAME_PX];
       pen.textAlign = isLeft ? "left" : "right";
       pen.strokeText(this.graph.name(id), ...place);
       pen.fillText(this.graph.name(id), ...place);
@@ -170,8 +184,10 @@ export class MeshMap {
 
   nearest({ offsetX, offsetY }) {
     if (!this.pixels) return {};
-    const { x, y } = this.pixels, { source, target } = this.graph.links;
-    let found = {}, least = REACH_PX;
+    const { x, y } = this.pixels,
+      { source, target } = this.graph.links;
+    let found = {},
+      least = REACH_PX;
     const consider = (away, what) => {
       if (away < least) [found, least] = [what, away];
     };
@@ -179,13 +195,17 @@ export class MeshMap {
     source.forEach((from, link) => {
       const [right, down] = [x[target[link]] - x[from], y[target[link]] - y[from]];
       const along = ((offsetX - x[from]) * right + (offsetY - y[from]) * down) / (right ** 2 + down ** 2);
-      if (along > 0 && along < 1) consider(Math.hypot(x[from] + along * right - offsetX, y[from] + along * down - offsetY), { link });
+      const away = Math.hypot(x[from] + along * right - offsetX, y[from] + along * down - offsetY);
+      if (along > 0 && along < 1) consider(away, { link });
     });
     return found;
   }
 
   describe(event) {
-    const { node, link } = this.nearest(event), tip = byId("tip"), { graph } = this, { nodes, links } = graph;
+    const { node, link } = this.nearest(event),
+      tip = byId("tip"),
+      { graph } = this,
+      { nodes, links } = graph;
     tip.hidden = node == null && link == null;
     this.canvas.style.cursor = tip.hidden ? "" : "pointer";
     if (tip.hidden) return;

@@ -11,7 +11,9 @@ export function element(tag, properties, ...children) {
 // Replaces an element's children without taking the keyboard's focus away. The child that has the focus
 // stays in the page, and takes on the place and the contents of the new child with the same `key`.
 export function fill(id, children) {
-  const parent = byId(id), fresh = children.filter(Boolean), old = [...parent.children];
+  const parent = byId(id),
+    fresh = children.filter(Boolean),
+    old = [...parent.children];
   if (old.length === fresh.length && fresh.every((child, at) => child.isEqualNode(old[at]))) return;
   const focused = old.find((child) => child === document.activeElement);
   const at = focused ? fresh.findIndex((child) => child.key === focused.key) : -1;
@@ -34,7 +36,11 @@ export const fact = (term, ...values) =>
 
 // Two lines of two cells each. A row with an `href` leads there.
 export const row = (properties, ...cells) =>
-  element(properties.href ? "a" : "div", { className: "row", ...properties }, ...cells.map((cell) => element("span", {}, cell)));
+  element(
+    properties.href ? "a" : "div",
+    { className: "row", ...properties },
+    ...cells.map((cell) => element("span", {}, cell)),
+  );
 
 export const button = (key, text, href, isCurrent = false) =>
   element("a", { className: "button", key, href, ariaCurrent: isCurrent }, text);

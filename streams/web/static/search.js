@@ -44,9 +44,12 @@ export class RouterSearch {
   list() {
     const text = this.box.value.trim();
     if (!text || !this.graph) return fill("matches", []);
-    const found = matches(this.graph.nodes, text), more = found.length - SHOWN;
+    const found = matches(this.graph.nodes, text),
+      more = found.length - SHOWN;
     fill("matches", [
-      ...found.slice(0, SHOWN).map(({ id, name }) => row({ key: id, href: routerAddress(id) }, name ?? id, small(name && id))),
+      ...found
+        .slice(0, SHOWN)
+        .map(({ id, name }) => row({ key: id, href: routerAddress(id) }, name ?? id, small(name && id))),
       more > 0 && small(`${count(more)} more: keep typing.`),
       !found.length && small("No router matches."),
     ]);
@@ -59,7 +62,8 @@ function matches(nodes, text) {
   const tests = [(label) => label === wanted, (label) => label.startsWith(wanted), (label) => label.includes(wanted)];
   return nodes.id
     .map((id, node) => {
-      const name = nodes.name[node], labels = [id, name ?? id].map(plain);
+      const name = nodes.name[node],
+        labels = [id, name ?? id].map(plain);
       return { id, name, rank: id === text ? 1 : 2 * (1 + tests.findIndex((test) => labels.some(test))) };
     })
     .filter(({ rank }) => rank)

@@ -25,7 +25,8 @@ export function duration(seconds) {
 }
 
 const formatter = (options) => new Intl.DateTimeFormat("en-GB", { hour: "2-digit", minute: "2-digit", ...options });
-const DATED = formatter({ day: "numeric", month: "short" }), ZONED = formatter({ timeZoneName: "longOffset" });
+const DATED = formatter({ day: "numeric", month: "short" }),
+  ZONED = formatter({ timeZoneName: "longOffset" });
 
 export const moment = (time) => DATED.format(new Date(time));
 
