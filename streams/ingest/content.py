@@ -124,6 +124,7 @@ class Content:
                 self.text.require_utf8()
                 self.formats.add("json")
                 add_typed(records, self.telemetry.intake, self.options, conventions)
+                self.telemetry.intake.flush()
             else:
                 strangers += [position for position, _ in records]
             self.formats |= foreign.keys()

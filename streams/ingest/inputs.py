@@ -19,15 +19,13 @@ from streams.errors import MeshcastError
 from streams.ingest import dataset_reader
 from streams.ingest.content import Content
 from streams.ingest.decoder import Intake
-from streams.ingest.options import Options, Unreadable
+from streams.ingest.options import LINE_BITS, Options, Unreadable
 from streams.ingest.plausibility import implausibilities
 from streams.ingest.resolver import Resolver
 from streams.ingest.tables.records import TableReader
 from streams.ingest.tables.sheet import pieces_of
 from streams.ingest.telemetry import Source, Telemetry
 
-LINE_BITS = 40
-"""A position holds the number of its file above these bits, and its line in them."""
 GAVE_NOTHING = "it gave no record, since it holds no traffic, position or link of any router"
 
 
@@ -36,6 +34,7 @@ class File:
     name: str
     format: str = ""
     counts: str = "line"
+    is_read: bool = False
 
     def locate(self, position: int | None) -> str:
         return f"{self.name}, {self.counts} {position % (1 << LINE_BITS)}" if position else self.name
@@ -96,6 +95,7 @@ class InputReader:
         self.files.append(File(name, counts=counts))
         try:
             yield (len(self.files) - 1) << LINE_BITS
+            self.files[-1].is_read = True
         except Unreadable as error:
             raise MeshcastError(f"Cannot read {self.files[-1].locate(error.position)}: {error}.") from None
         except (pa.ArrowException, OverflowError):
@@ -118,6 +118,8 @@ class InputReader:
             TableReader(self.telemetry, self.options).read(pieces_of(table, base))
 
     def add_reply(self, data: bytes, source: Source) -> None:
+        # A reader for `collect` may have been waiting for its first reply for a long time.
+        self.intake.now_ms = int(time.time() * 1000)
         with self.opened(source.name) as base:
             self.read(io.BytesIO(data), source, base)
 
@@ -181,12 +183,11 @@ class InputReader:
     def unused_files(self, batches: list[Batch]) -> list[File]:
         """Those that gave neither a record, nor a part of one, nor a refusal."""
         starts = np.arange(len(self.files) + 1) << LINE_BITS
-        others = [*self.telemetry.points.first_positions, *(one.position for one in self.intake.refusals)]
-        used = set(np.array(others, np.int64) >> LINE_BITS)
+        used = self.telemetry.points.files | {one.position >> LINE_BITS for one in self.intake.refusals}
         for batch in batches:
             used.update(np.unique(batch.topology.position >> LINE_BITS))
             used.update(np.flatnonzero(np.diff(np.searchsorted(batch.readings.position, starts))))
-        return [file for number, file in enumerate(self.files) if number not in used]
+        return [file for number, file in enumerate(self.files) if file.is_read and number not in used]
 
 
 def backdate(batches: list[Batch], undated: dict[int, int]) -> None:

@@ -22,8 +22,10 @@ def is_fresh(router: Ints, series: Ints, time_s: Floats, value: Floats, is_count
         return np.ones(len(time_s), bool)
     keys, step = np.unique(router * len(times) + rank, return_inverse=True)
     steps_s = times[keys % len(times)]
-    moved = np.diff(keys // len(times), prepend=-1) != 0
-    moved[1:] |= np.diff(steps_s) > 1.5 * np.median(np.diff(times))
+    step_s = np.median(np.diff(times))
+    resumes = np.diff(keys // len(times), prepend=-1) != 0
+    resumes[1:] |= np.diff(steps_s) > 1.5 * step_s
+    moved = resumes.copy()
     counts = np.flatnonzero(is_counter & np.isfinite(value))
     counts = counts[np.lexsort((time_s[counts], series[counts]))]
     changed = (np.diff(series[counts], prepend=-1) != 0) | (np.diff(value[counts], prepend=np.nan) != 0)
@@ -31,5 +33,8 @@ def is_fresh(router: Ints, series: Ints, time_s: Floats, value: Floats, is_count
     starts = np.flatnonzero(moved)
     lengths = np.diff(starts, append=len(keys))
     # A value that outlasts the look-back was scraped again, so the router really is idle.
-    kept: Mask = moved | np.repeat(steps_s[starts + lengths - 1] - steps_s[starts] >= LOOKBACK_S, lengths)
+    # So it is if a value lasts for one whole long step, and the next step has a scrape.
+    lasted_s, goes_on = steps_s[starts + lengths - 1] - steps_s[starts], ~np.append(resumes[starts[1:]], True)
+    is_idle = (lasted_s > LOOKBACK_S) | (goes_on & (step_s >= LOOKBACK_S))
+    kept: Mask = moved | np.repeat(is_idle, lengths)
     return kept[step]

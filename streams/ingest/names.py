@@ -46,7 +46,7 @@ METRICS = {
     Meaning("boot_s"): "boot_time_seconds boot_time",
     Meaning("if_type"): "ifType",
     Meaning("clock_s"): "time_seconds",
-    Meaning("labels"): "ifName ifDescr ifType_info network_info wifi_network_info uname_info",
+    Meaning("labels"): "sysName ifName ifDescr ifType_info network_info wifi_network_info uname_info",
     Meaning("signal_dbm"): "wifi_station_signal_dbm wireless.level",
     Meaning("noise_dbm"): "wifi_network_noise_dbm wireless.noise",
     Meaning("frequency_mhz", 1e-6): "wifi_interface_frequency_hertz",

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+LINE_BITS = 40
+"""A position holds the number of its file above these bits, and its line in them."""
 MAX_TEXT_BYTES = 1 << 30
 MAX_ROWS = 200_000_000
 MAX_COLUMNS = 20_000

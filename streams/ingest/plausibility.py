@@ -40,7 +40,7 @@ def falling_counters(batch: Batch) -> str | None:
         return None
     return (
         f"Byte counters, such as those of {batch.node_ids[some.port[falls.argmax()]]!r}, fall in"
-        f" {falls.sum() / steps.sum():.0%} of readings, so their rates will be wrong: if they are bytes per"
-        " interval, divide by its seconds, multiply by 8 and call them rx_bps and tx_bps;"
-        " if they are several interfaces, name each."
+        f" {falls.sum() / steps.sum():.0%} of readings, so their rates will be wrong: if they are rates or"
+        " bytes per interval, convert them to bit/s and call them rx_bps and tx_bps; if they are of"
+        " several interfaces, name each."
     )

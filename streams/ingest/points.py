@@ -15,13 +15,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from schemas.columns import Columns, Floats, Ints, Mask
+from schemas.columns import Columns, Floats, Ints, Mask, run_starts
 from schemas.times import EARLIEST_MS, LATEST_MS
 from streams.ingest.decoder import Intake, excerpt
 from streams.ingest.labels import Labels
 from streams.ingest.loose import column_of, dbm
 from streams.ingest.names import COUNTERS, TRAFFIC, Meaning
 from streams.ingest.namesakes import tell_apart
+from streams.ingest.options import LINE_BITS
 from streams.ingest.sightings import MEDIA, Sightings, Stamp
 from streams.ingest.traffic import DECIMAL, times_ms
 
@@ -31,7 +32,10 @@ LARGEST_COUNT = 2**64 - 1
 MEASURES = [("bytes", 64), ("bytes", 0), ("bytes", 32), ("bps", 0), ("", 0)]
 """A unit and a width, in the order of preference where a reading has several. The last is a total rate."""
 OF_LINKS = ("quality", "signal_dbm", "phy_rate_bps", "throughput_bps")
-HALF = "There is {} traffic, but no {} traffic for the same series and time: give both directions."
+HALF = [
+    f"There is {given} traffic, but no {missing} traffic for the same series and time: give both directions."
+    for given, missing in (("sent", "received"), ("received", "sent"))
+]
 
 
 @dataclass
@@ -57,8 +61,8 @@ class Points:
         """The series whose exporter may leave out a counter that is zero."""
         self.descriptions: dict[tuple[str, str, int | str], Labels] = {}
         """Ports' names and types that came as metrics of their own."""
-        self.first_positions: set[int] = set()
-        """Enough positions to show which files gave any value."""
+        self.files: set[int] = set()
+        """The numbers of those that gave any value."""
         self._values: dict[Meaning, list[Values]] = defaultdict(list)
         self._rows: dict[tuple[Meaning, ...], list[tuple[Any, ...]]] = defaultdict(list)
 
@@ -80,6 +84,9 @@ class Points:
         known = self.descriptions.get(key, series)
         name = known.interface if series.interface == str(series.if_index) else series.interface
         self.descriptions[key] = series._replace(interface=name, if_type=series.if_type or known.if_type)
+
+    def waiting(self) -> int:
+        return sum(map(len, self._rows.values()))
 
     def flush(self) -> None:
         while self._rows:
@@ -113,10 +120,17 @@ class Points:
                 reasons[row] = f"{'bad' if cell.is_valid else 'missing'}_{name}", f"{name} {fault}."
             kept = exact(column, values, usable) if metric.field in COUNTERS else values
             found = Values(series, time_ms, positions, kept)
-            self.first_positions.update(positions[usable][:1].tolist())
+            files = positions[usable] >> LINE_BITS
+            self.files.update(files[run_starts(files)].tolist())
             self._values[metric].append(found if usable.all() else found[usable])
-        for row, (code, reason) in reasons.items():
-            self.intake.refuse(positions[row], code, reason)
+        self._refuse([(series[row], positions[row], *reason) for row, reason in reasons.items()])
+
+    def _refuse(self, faults: list[tuple[int, int, str, str]]) -> None:
+        series = list(self.numbers) if faults else []
+        for number, position, code, reason in faults:
+            self.intake.refuse(
+                position, code, reason, {"mesh": series[number].mesh, "node_id": series[number].router}
+            )
 
     def close(self) -> None:
         self.flush()
@@ -206,9 +220,10 @@ class Points:
         if len(rx) and len(tx) and self.omitting_zeros:
             kept |= np.isin(rows.series, list(self.omitting_zeros)) & could_be_zero(rows, sent, kept)
         lost = np.flatnonzero(~kept)
-        for row in lost[np.unique(self._scope(rows[lost]), return_index=True)[1]]:
-            ways = ("received", "sent") if has_rx[row] else ("sent", "received")
-            self.intake.refuse(rows.position[row], "one_direction", HALF.format(*ways))
+        firsts = lost[np.unique(self._scope(rows[lost]), return_index=True)[1]].tolist()
+        self._refuse(
+            [(rows.series[at], rows.position[at], "one_direction", HALF[bool(has_rx[at])]) for at in firsts]
+        )
         return rows[kept], sent[kept]
 
     def _add_traffic(self, series: list[Labels], pairs: list[Pair]) -> None:
@@ -247,7 +262,8 @@ class Points:
         """yanic gives a router's name beside its id."""
         for row in np.unique(self._scope(values), return_index=True)[1].tolist():
             one = series[values.series[row]]
-            self.sightings.router(stamp(one, values, row), one.router, dict(one.others).get("hostname"))
+            names = {key.lower(): value for key, value in one.others}
+            self.sightings.router(stamp(one, values, row), one.router, names.get("hostname"))
 
     def _uptimes(self, series: list[Labels]) -> "Uptimes | None":
         metrics = [metric for metric in self._values if metric.field in ("uptime_s", "uptime", "boot_s")]

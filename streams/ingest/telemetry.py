@@ -14,6 +14,8 @@ from streams.ingest.options import Options
 from streams.ingest.points import Points
 from streams.ingest.sightings import Record, Sightings, Stamp
 
+FLUSH_ROWS = 10_000
+
 Document = tuple[int, Any]
 """A position, and what stands there."""
 
@@ -112,20 +114,23 @@ class Telemetry:
         (self._undated_counters if waits else self._counters).append((self.position, more))
 
     def flush(self) -> None:
-        """Turn what has been gathered into columns, which take far less memory."""
-        self.points.flush()
+        """Once much has been gathered, turn it into columns, which take far less memory."""
+        if self.points.waiting() + len(self._counters) > FLUSH_ROWS:
+            self.points.flush()
+            self._add_counters()
+            self.intake.flush()
+
+    def _add_counters(self) -> None:
         if self._counters:
             positions, records = zip(*self._counters, strict=True)
             self.intake.add_records(records, positions)
             self._counters = []
-        self.intake.flush()
 
     def close(self) -> None:
         """Hand the intake everything that had to wait."""
         space_by_uptime([record for _, record in self._undated_counters])
         self._counters += self._undated_counters
-        if self._counters:
-            self.flush()
+        self._add_counters()
         self.points.close()
         self.sightings.close()
 

@@ -130,7 +130,20 @@ def test_each_fault_is_named_without_the_secrets_and_the_rest_is_published(
 
 @pytest.mark.parametrize(
     ("url", "node_id"),
-    [("10.1.0.1:9100/metrics", "10.1.0.1"), ("http://[fd00::1]:9100", "fd00::1"), ("https://a:8/b", "a:8/b")],
+    [
+        ("10.1.0.1:9100/metrics", "10.1.0.1"),
+        ("http://[fd00::1]:9100", "fd00::1"),
+        ("https://a:8/b", "a:8/b"),
+        ("a:9116/snmp?auth=x&target=10.1.0.2", "10.1.0.2"),
+    ],
 )
 def test_a_polled_router_is_called_what_prometheus_and_routing_tables_call_it(url, node_id):
     assert Endpoint(url).node_id == node_id
+
+
+def test_a_concern_is_told_once_for_each_endpoint_however_its_counts_change(serve):
+    polls = count()
+    url = serve(lambda _: ex.net_line(0) + "garbled\n" * (1 + next(polls)))
+    _, warnings = poll_until([url], lambda records: len(records) >= 5)
+    assert len(warnings) == 1
+    assert url in warnings[0]

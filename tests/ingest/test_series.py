@@ -216,7 +216,7 @@ def test_a_repeat_within_the_look_back_is_no_reading_but_a_longer_one_is_an_idle
         assert panel.records == answer.records
         return [(record["timestamp"] // 1000 - T0) // 60 for record in answer.records]
 
-    assert times([1, 2, 2, 2, 2, 2]) == [0, 1]
+    assert times([1, 2, 2, 2, 2, 2, 2]) == [0, 1]
     assert times([1, 1, 1, 4, 4, 4, 7]) == [0, 3, 6]
     assert times([1, 2, 2, 2, 2, 2, 2, 2]) == list(range(8))
 
@@ -273,3 +273,11 @@ def test_counters_stay_exact_in_every_format(read, count):
 def test_a_file_that_gives_nothing_is_named(read):
     (warning,) = read(ex.net_line(0), f"cpu,host=a idle=1.5 {T0}\n").inputs.warnings
     assert "input-2: it gave no record" in warning
+
+
+def test_a_legend_s_words_do_not_turn_rates_into_counters_or_directions_into_routers(read):
+    words = table("Time,ap Bytes received,ap Bytes sent", "{t},250000,1", range(3))
+    arrows = table("Time,ap down,ap up", "{t},250 kB/s,1 B/s", range(3))
+    assert read(words, unit="B/s").rates() == read(arrows).rates() == {"ap": TWO}
+    with pytest.raises(MeshcastError, match="'b' is negative"):
+        read(table("Time,a,b", "{t},8 Mb/s,-2 Mb/s"))

@@ -233,7 +233,8 @@ def add_results(
 
 def metric_in(result: dict[str, Any], first: str) -> Metric | None:
     labels = {key: text(value) for key, value in mapping(result.get("metric")).items()}
-    return metric_of(labels.pop("__name__", ""), labels, first)
+    is_named = first in labels or first == "instance"
+    return metric_of(labels.pop("__name__", ""), labels, first) if is_named else None
 
 
 def points_of(

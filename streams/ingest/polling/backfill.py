@@ -10,7 +10,7 @@ import aiohttp
 
 from schemas.text import decode_json
 from streams.errors import MeshcastError
-from streams.ingest.collectors.influx import is_partial, read_influx_answer
+from streams.ingest.collectors.influx import LABEL_FIELDS, is_partial, read_influx_answer
 from streams.ingest.collectors.prometheus import add_results, why_partial
 from streams.ingest.inputs import InputReader, Inputs
 from streams.ingest.loose import dig, listed, objects, text
@@ -25,9 +25,12 @@ MOST_STEPS = 10_000
 READINGS_PER_QUERY = 200_000
 PAUSES_S = (0.5, 1, 2, 4, 8, 15)
 """Before each further try of a query that a busy server put off, or answered only in part."""
+PLAIN_RETRIES = 4
 LONGEST_PAUSE_S = 120
 BUSY = (429, 502, 503, 504)
-TOO_MUCH = re.compile(r"too many samples|exceed|timed? ?out|too large|its reply is over", re.IGNORECASE)
+TOO_MUCH = re.compile(
+    r"too many samples|exceed|timed? ?out|too large|its reply is over|no whole reply", re.IGNORECASE
+)
 LOGIN = "give the login in the URL, as in https://user:password@host, or a token or tenant with --header"
 ADVICE = {
     400: "check --match",
@@ -51,6 +54,8 @@ class QueryApi:
     session: aiohttp.ClientSession
     endpoint: Endpoint
     headers: Mapping[str, str]
+    failures: int = 0
+    """Since the last answer."""
 
     async def ask(self, path: str, **query: str | int) -> Any:
         """Return the decoded answer, trying again while the server is busy."""
@@ -58,23 +63,30 @@ class QueryApi:
         url = base.with_path(base.path.rstrip("/").removesuffix(path) + path, keep_query=True).update_query(
             query
         )
-        pauses_s = iter(PAUSES_S)
         while True:
             try:
                 answer = decode_json((await fetch(self.session, url, self.headers)).data)
                 if reason := isinstance(answer, dict) and why_partial(answer):
                     raise Partial(f"its answer is partial: {reason}")
-                return answer
             except ValueError:
                 return None
             except NoReply as error:
-                if error.status in (200, 413, 422) or (error.status != 429 and TOO_MUCH.search(str(error))):
-                    raise TooMuch(str(error), error.status) from None
-                if (pause_s := next(pauses_s, None)) is None or not (
-                    error.status in BUSY or isinstance(error, Partial)
-                ):
-                    raise
-                await asyncio.sleep(min(max(pause_s, error.retry_after_s), LONGEST_PAUSE_S))
+                await self.recover(error)
+            else:
+                self.failures = 0
+                return answer
+
+    async def recover(self, error: NoReply) -> None:
+        """Wait for the next try, or raise."""
+        if error.status in (200, 413, 422) or (error.status != 429 and TOO_MUCH.search(str(error))):
+            raise TooMuch(str(error), error.status)
+        if self.failures == len(PAUSES_S) or not (error.status in BUSY or isinstance(error, Partial)):
+            raise error
+        await asyncio.sleep(min(max(PAUSES_S[self.failures], error.retry_after_s), LONGEST_PAUSE_S))
+        self.failures += 1
+        # A proxy that keeps giving up may not say that the query takes too long.
+        if error.status in (503, 504) and self.failures > PLAIN_RETRIES:
+            raise TooMuch(str(error), error.status)
 
 
 class Archive(Protocol):
@@ -136,7 +148,7 @@ class InfluxArchive:
     lacks: ClassVar[str] = (
         "has no usable counters of Telegraf or yanic then: check the span, --database and --match"
     )
-    WANTED: ClassVar[set[str]] = COUNTERS | {"uptime", "uptime_s", "if_type", "labels"}
+    WANTED: ClassVar[set[str]] = COUNTERS | {"uptime", "uptime_s"}
 
     async def query(self, statement: str) -> Any:
         database, _, policy = self.database.partition("/")
@@ -163,7 +175,7 @@ class InfluxArchive:
                 name: metric.field for name, metric in names.items() if metric and metric.field in self.WANTED
             }
             if COUNTERS & set(wanted.values()) or series.get("name") in ("system", "snmp"):
-                self.fields[text(series.get("name"))] = list(wanted)
+                self.fields[text(series.get("name"))] = sorted(wanted.keys() | names.keys() & LABEL_FIELDS)
         span = f"time >= {start_s}s AND time < {end_s + step_s}s" + (
             f" AND ({self.match})" if self.match else ""
         )

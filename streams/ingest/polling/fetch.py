@@ -44,14 +44,17 @@ class Endpoint:
             valid = False
         if not valid or (Path(address).is_absolute() and "://" not in address):
             raise MeshcastError("Each URL should look like http://host:port/path, https://… or file:///path.")
-        self.name = str(self.url.with_user(None).with_query(None) if self.url.host else self.url)
+        self.target = self.url.query.get("target", "")
+        """The router that snmp_exporter is asked to poll."""
+        shown = {"target": self.target} if self.target else None
+        self.name = str(self.url.with_user(None).with_query(shown) if self.url.host else self.url)
         """Fit to be shown."""
 
     @property
     def node_id(self) -> str:
         """For a router that does not name itself: what Prometheus would call it, and any unusual path."""
         path = "" if self.url.path in ("/", "/metrics") else self.url.path
-        return address_id(self.url.host_port_subcomponent or "") + path
+        return self.target or address_id(self.url.host_port_subcomponent or "") + path
 
 
 def open_session(timeout_s: float) -> aiohttp.ClientSession:

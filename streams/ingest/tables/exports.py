@@ -43,7 +43,7 @@ def other_labels(found: Found) -> list[tuple[str, pa.ChunkedArray]]:
     return [
         (heading, column)
         for heading, column in found.get("", ())
-        if (heading == "index" and is_influx(found))
+        if (heading == "index" and (is_influx(found) or "ifName" in dict(found.get("interface", ()))))
         or (heading and (is_text(column) or pa.types.is_dictionary(column.type)) and is_words(column))
     ]
 
@@ -93,7 +93,7 @@ def add_export(
             numbers[code] = telemetry.points.number(named)
         by_metric[measure.metric].append((numbers[groups], measure))
     found_cells = [read_cells(metric, parts, sheet, options) for metric, parts in by_metric.items()]
-    if any("{" in measure.heading and measure.metric.field in COUNTERS for measure in measures):
+    if any(one.metric.field in COUNTERS and (one.legend.labels or one.legend.name) for one in measures):
         found_cells = without_repeats(found_cells, times, telemetry)
     for metric, numbers, rows, values in found_cells:
         telemetry.points.add(numbers, times.take(rows), {metric: values}, sheet.positions[rows])
@@ -139,7 +139,7 @@ def read_cells(metric: Meaning, parts: list[tuple[Ints, Measure]], sheet: Sheet,
 
 
 def without_repeats(parts: list[Cells], times: pa.ChunkedArray, telemetry: Telemetry) -> list[Cells]:
-    """Prometheus's counters, as a dashboard exports them, repeat after scraping has stopped."""
+    """A dashboard's counters repeat after scraping has stopped, as Prometheus's do."""
     routers = np.unique([series.router for series in telemetry.points.numbers], return_inverse=True)[1]
     part = np.repeat(np.arange(len(parts)), [len(one.rows) for one in parts])
     series, rows = np.concatenate([one.series for one in parts]), np.concatenate([one.rows for one in parts])

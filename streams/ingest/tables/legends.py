@@ -22,6 +22,8 @@ NOT_TRAFFIC = re.compile(
     r"|(uni|multi|broad)cast)(?![a-z])|%",
     re.IGNORECASE,
 )
+DOWN, UP = (re.compile(rf"(?i)\s({words})$") for words in ("down|downstream|input", "up|upstream|output"))
+"""As headings by themselves, these words more often mean a port's state."""
 RATE_OF = re.compile(r"rate\(|derivative|:i?rate")
 ZABBIX_PORT = re.compile(r"\bInterface (\S+?)(\(.*\))?:")
 UNIT = re.compile(r"[\s(\[]+([^\s(\[]+?(?: per second)?)[)\]]?$")
@@ -57,7 +59,7 @@ def read_legend(heading: str) -> Legend | None:
     text = ZABBIX_PORT.sub(" ", text)
     if NOT_TRAFFIC.search(text):
         return None
-    metric, rest = split_metric(text)
+    metric, rest = split_metric(DOWN.sub(" rx", UP.sub(" tx", text)))
     parts = [" ".join(FILLER.sub("", part).split()) for part in SEPARATOR.split(rest)]
     parts = [part.strip(":") for part in parts if part]
     if labels:

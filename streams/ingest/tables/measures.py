@@ -11,13 +11,14 @@ import numpy as np
 import pyarrow as pa
 
 from schemas.columns import Ints
-from streams.ingest.names import COUNTERS, TRAFFIC, Meaning, fold, meaning, scale_of
+from streams.ingest.names import COUNTERS, RATES, TRAFFIC, Meaning, fold, meaning, scale_of
 from streams.ingest.options import Unreadable
 from streams.ingest.tables.legends import TOTAL, Legend, as_rate, read_legend
-from streams.ingest.tables.numbers import first_number
+from streams.ingest.tables.numbers import first_number, upright
 from streams.ingest.tables.sheet import group_rows, texts_at
 from streams.ingest.tables.tidy import Found
 
+NAME_FULLY = "name the router, the port and the direction in each heading, as in `roof-1 eth0 tx`"
 MEASURED = TRAFFIC | {"uptime", "uptime_s", "boot_s", "quality"}
 
 
@@ -93,7 +94,8 @@ def in_columns(found: Found, size: int, has_router: bool) -> list[Measure]:
     wide = [
         Measure(heading, legend, rows, column)
         for heading, column in found.get("", ())
-        if fold(heading) not in ("", "index") and first_number(column) and (legend := read_legend(heading))
+        if fold(heading) not in ("", "index") and (legend := read_legend(heading))
+        if legend.metric != TOTAL or first_number(column)
     ]
     totals = [Measure(heading, Legend({}, TOTAL), rows, column) for heading, column in found.get("value", ())]
     return [one for one in wide if is_traffic(one, has_router)] or known or totals
@@ -112,9 +114,9 @@ def in_rows(names: list[pa.ChunkedArray], heading: str, values: pa.ChunkedArray)
 
 
 def with_unit(measure: Measure, unit: str | None) -> Measure:
-    """Cells in bit/s show a rate, even under a counter's name."""
-    metric = measure.metric
-    if metric.field in COUNTERS and measure.cells_have_unit:
+    """Cells in bit/s show a rate, even under a counter's name. So does a unit for `Bytes received`."""
+    metric, is_in_words = measure.metric, "bytes" in measure.heading.lower().split()
+    if metric.field in COUNTERS and (measure.cells_have_unit or (unit and is_in_words)):
         metric = as_rate(metric)
     if metric.scale is None and unit:
         metric = metric._replace(scale=scale_of(unit, "bps"))
@@ -126,12 +128,13 @@ def without_twins(measures: list[Measure]) -> list[Measure]:
     kept: dict[str, Measure] = {}
     for one in measures:
         name = repr(one.heading[:200])
+        number = first_number(one.cells) if one.metric.field in RATES else None
+        if number and one.metric.field == "bps" and upright(one.cells) is not one.cells:
+            raise Unreadable(f"{name} is negative, as graphs draw sent traffic: if it is, {NAME_FULLY}")
         first = kept.setdefault(repr(one.legend._replace(metric=one.metric._replace(scale=None))), one)
         is_twin = first is not one and (one.legend.labels or fold(first.heading) == fold(one.heading))
         if is_twin and not first.cells.equals(one.cells):
-            fix = "name the router, the port and the direction in each, as in `roof-1 eth0 rx`"
-            raise Unreadable(f"two columns are called {name}, and they differ: {fix}")
-        number = first_number(one.cells) if first is one and one.metric.scale is None else None
-        if number and not number[1] and number[0].strip("0.,"):
+            raise Unreadable(f"two columns are called {name}, and they differ: {NAME_FULLY}")
+        if first is one and one.metric.scale is None and number and not number[1] and number[0].strip("0.,"):
             raise Unreadable(f"{name} gives no unit: pass --unit, such as bit/s or B/s")
     return list(kept.values())
