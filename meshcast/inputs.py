@@ -15,8 +15,8 @@ import pyarrow as pa
 from models.context import DAY, Horizon
 from streams.batch import Batch, Readings, Refusal
 from streams.errors import MeshcastError, MeshcastWarning
-from streams.ingest.inputs import LINE_BITS, Inputs, read_inputs
-from streams.ingest.options import FORMATS, Options
+from streams.ingest.inputs import Inputs, read_inputs
+from streams.ingest.options import FORMATS, LINE_BITS, Options
 from streams.ingest.sightings import UNKNOWN_NEIGHBOR
 from streams.rounds.mesh import Mesh
 from streams.rounds.replay import cut_at

@@ -24,6 +24,7 @@ FIELDS = {"kind"} | {
 RATES = {"rx_bps", "tx_bps", "bps"}
 COUNTERS = {"rx_bytes", "tx_bytes", "forward_bytes"}
 TRAFFIC = RATES | COUNTERS
+BOTH_COUNTERS = Meaning("rx_bytes"), Meaning("tx_bytes")
 
 # What collectors call their measurements. Only these are read from a stream of metrics, where a field
 # called `total` or `rx_bytes` may be about memory or a container.
@@ -125,7 +126,6 @@ BYTES_A_SECOND = re.compile(r"^[a-z]+[_ ]Bps$|[(\[]Bps")
 WITH_UNIT = re.compile(r"(.+?)[\s_(\[]+([^\s(\[]+?(?: per second)?)[)\]]?")
 
 IF_TYPES = {
-    1: "other",
     6: "ethernetcsmacd ethernet",
     23: "ppp",
     24: "softwareloopback loopback",

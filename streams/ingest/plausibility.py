@@ -16,10 +16,12 @@ def implausibilities(batch: Batch) -> list[str]:
 
 
 def lookalikes(batch: Batch) -> str | None:
-    """A slip of the keyboard splits a router in two."""
+    """A slip of the keyboard, or of the encoding, splits a router in two."""
     ends = [*batch.topology.router.unique().to_pylist(), *batch.topology.peer.unique().to_pylist()]
     seen: dict[str, str] = {}
     for node_id in dict.fromkeys([*batch.node_ids, *filter(None, ends)]):
+        if "\ufffd" in node_id:
+            return f"The name {node_id!r} was not UTF-8, so it may not match others: save the file as UTF-8."
         first = seen.setdefault(unicodedata.normalize("NFKC", node_id).casefold().strip(" ."), node_id)
         if first != node_id:
             return f"{first!r} and {node_id!r} count as two routers: if they are one, spell them alike."

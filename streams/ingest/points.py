@@ -64,6 +64,7 @@ class Points:
         self.files: set[int] = set()
         """The numbers of those that gave any value."""
         self._values: dict[Meaning, list[Values]] = defaultdict(list)
+        self._last_rows: tuple[Ints, ...] = (np.empty(0, np.int64),) * 3
         self._rows: dict[tuple[Meaning, ...], list[tuple[Any, ...]]] = defaultdict(list)
 
     def number(self, series: Labels) -> int:
@@ -75,9 +76,6 @@ class Points:
         self._rows[metrics].append(
             (self.numbers.setdefault(series, len(self.numbers)), time, position, *values)
         )
-
-    def add_value(self, series: Labels, metric: Meaning, time: Any, value: Any, position: int) -> None:
-        self.add_point(series, (metric,), time, (value,), position)
 
     def describe(self, series: Labels) -> None:
         key = series.mesh, series.router, series.if_index or series.interface
@@ -104,6 +102,11 @@ class Points:
     ) -> None:
         """Take rows of a series' number, a time and values. A null or NaN is a gap."""
         time_ms = np.minimum(times_ms(times), LATEST_MS)
+        # A table's metrics come one after another for the same rows, which need to be kept only once.
+        series, time_ms, positions = self._last_rows = tuple(
+            old if np.array_equal(old, new) else new
+            for old, new in zip(self._last_rows, (series, time_ms, positions), strict=True)
+        )
         reasons: dict[int, tuple[str, str]] = {}
         for metric, column in columns.items():
             values = floats(column) * (1 if metric.field == "uptime" else metric.scale or 1)

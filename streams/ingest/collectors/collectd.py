@@ -9,12 +9,12 @@ from typing import Any
 
 from streams.ingest.labels import Labels
 from streams.ingest.loose import dig, listed, moment_ms, number, text
-from streams.ingest.names import Meaning
+from streams.ingest.names import BOTH_COUNTERS, Meaning
 from streams.ingest.telemetry import Document, Telemetry
 
 LARGEST_WHOLE_RATE = 12_500_000
 """In bytes a second. collectd divides by a nanosecond clock, so its rates are hardly ever whole numbers."""
-COUNTERS, RATES = (Meaning("rx_bytes"), Meaning("tx_bytes")), (Meaning("rx_bps", 8), Meaning("tx_bps", 8))
+RATES = Meaning("rx_bps", 8), Meaning("tx_bps", 8)
 ORDERS = (["rx", "tx"], ["tx", "rx"])
 LEVELS = {"signal_power": "signal_dbm", "signal_noise": "noise_dbm"}
 
@@ -25,7 +25,7 @@ def is_collectd(sample: dict[str, Any]) -> bool:
 
 def read_collectd(documents: Sequence[Document], telemetry: Telemetry) -> None:
     octets: dict[str, list[tuple[int, dict[str, Any], list[Any]]]] = defaultdict(list)
-    batched, add = any(len(listed(document)) > 1 for _, document in documents), telemetry.points.add_value
+    batched, add = any(len(listed(document)) > 1 for _, document in documents), telemetry.points.add_point
     for entry in telemetry.each(documents):
         host, kind, values = text(entry.get("host")), text(entry.get("type")), listed(entry.get("values"))
         if kind == "if_octets" and entry.get("plugin") in ("interface", "snmp"):
@@ -35,7 +35,7 @@ def read_collectd(documents: Sequence[Document], telemetry: Telemetry) -> None:
             else:
                 telemetry.refuse("bad_record", "if_octets needs the values rx and tx.")
         elif kind == "uptime" and entry.get("plugin") == "uptime" and values:
-            add(Labels(host), Meaning("uptime_s"), entry.get("time"), values[0], telemetry.position)
+            add(Labels(host), (Meaning("uptime_s"),), entry.get("time"), values[:1], telemetry.position)
         elif kind in LEVELS and values:
             telemetry.sightings.radio(host, entry.get("plugin_instance"), **{LEVELS[kind]: values[0]})
     for host, readings in octets.items():
@@ -45,9 +45,9 @@ def read_collectd(documents: Sequence[Document], telemetry: Telemetry) -> None:
             name = text(entry.get("plugin_instance") or entry.get("type_instance"))
             series = ports.get(name) or ports.setdefault(name, Labels(host, name))
             is_rate = rates and dig(entry, "meta", "meshcast") != "counters"
-            time, metrics = (midpoint(entry), RATES) if is_rate else (entry.get("time"), COUNTERS)
+            time, metrics = (midpoint(entry), RATES) if is_rate else (entry.get("time"), BOTH_COUNTERS)
             if rx is not None and tx is not None:
-                telemetry.points.add_point(series, metrics, time, (rx, tx), position)
+                add(series, metrics, time, (rx, tx), position)
 
 
 def are_rates(values: list[Any], batched: bool) -> bool:

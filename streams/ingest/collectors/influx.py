@@ -26,6 +26,8 @@ PLAIN_LINE = (
 )
 """A point in printable ASCII, with no escapes and only numbers."""
 FEWEST_FOR_COLUMNS = 200
+LONGEST_CACHED = 1_024
+"""Longer tags are read anew each time, so that no producer can fill the memory with them."""
 NO_POINT = re.compile(rb"\s*(#|$|CREATE DATABASE )")
 """`influx_inspect export` begins with comments and a statement."""
 LABEL_FIELDS = frozenset({"sysName", "ifName", "ifDescr", "ifIndex", "ifType"})
@@ -62,10 +64,11 @@ def add_point(
         return
     if labels:
         tags = {key: fields[key] for key in labels} | tags
-    are_texts = set(map(type, tags.values())) == {str}
-    if series := series_of(
-        name, tuple(tags.items() if are_texts else zip(tags, map(text, tags.values()), strict=True))
-    ):
+    try:
+        size = len("".join(tags.values()))
+    except TypeError:
+        tags, size = {key: text(value) for key, value in tags.items()}, LONGEST_CACHED
+    if series := (series_of if size < LONGEST_CACHED else series_of.__wrapped__)(name, tuple(tags.items())):
         values = map(fields.get, names)
         telemetry.points.add_point(series, metrics, time or telemetry.time(time), values, telemetry.position)
 
@@ -122,7 +125,7 @@ def add_lines(lines: pa.Array, positions: Ints, telemetry: Telemetry) -> None:
             telemetry.refuse("bad_line", "The text is neither JSON nor valid line protocol.")
 
 
-@lru_cache(maxsize=1 << 16)
+@lru_cache(maxsize=1 << 19)
 def parse_key(key: bytes) -> tuple[Labels | None, int]:
     """The series of a measurement and tags, and the place in OWN_MEASUREMENTS; -1 if they are malformed."""
     point = parse(key + b" f=0")
@@ -135,7 +138,8 @@ def parse_key(key: bytes) -> tuple[Labels | None, int]:
 
 def add_plain_lines(lines: pa.Array, positions: Ints, telemetry: Telemetry) -> Ints:
     """Take the bulk of a feed with no loop over its lines, and return which lines those were."""
-    rows: Ints = np.flatnonzero(pc.match_substring_regex(lines, PLAIN_LINE))
+    is_short = pc.less_equal(pc.binary_length(lines), LONGEST_CACHED)
+    rows: Ints = np.flatnonzero(pc.and_(is_short, pc.match_substring_regex(lines, PLAIN_LINE)))
     if not len(rows):
         return rows
     parts = pc.split_pattern(lines.take(rows), b" ")

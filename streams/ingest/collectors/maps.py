@@ -9,6 +9,10 @@ from streams.ingest.sightings import DEFAULT_ROUTE, MEDIA, Sightings, Stamp
 from streams.ingest.telemetry import Document, Telemetry
 
 EVERYWHERE = {"0.0.0.0", "::", "0.0.0.0/0", "::/0", "default"}
+MESHVIEWER_ENDS = (
+    ("source", "target", "source_tq", "source_addr"),
+    ("target", "source", "target_tq", "target_addr"),
+)
 
 
 def is_meshviewer(sample: dict[str, Any]) -> bool:
@@ -43,12 +47,6 @@ def read_meshviewer(documents: Sequence[Document], telemetry: Telemetry) -> None
                 # A direction that nobody reported has a TQ of 0.
                 quality, radio = number(link.get(tq)) or None, mac if medium == "radio" else None
                 sightings.link(at, node_id, link.get(far), quality, medium=medium, interface=radio)
-
-
-MESHVIEWER_ENDS = (
-    ("source", "target", "source_tq", "source_addr"),
-    ("target", "source", "target_tq", "target_addr"),
-)
 
 
 def parts_of(document: dict[str, Any]) -> list[dict[str, Any]]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from streams.ingest.labels import Labels
 from streams.ingest.loose import dbm, dig, mapping, number, objects, text
-from streams.ingest.names import IF_TYPE, Meaning
+from streams.ingest.names import BOTH_COUNTERS, IF_TYPE
 from streams.ingest.sightings import Stamp
 from streams.ingest.telemetry import Document, Telemetry
 
@@ -69,11 +69,11 @@ def read_station(
         bandwidth_mhz=width_mhz(radio, station),
         throughput_bps=number(station.get("throughput")) or None,
     )
-    for way in ("rx", "tx"):
-        # The second spelling is hostapd's, which OpenWISP passes on.
-        if (count := station.get(f"{way}_bytes", dig(station, "bytes", way))) is not None:
-            series = port._replace(station=text(station.get("mac")))
-            telemetry.points.add_value(series, Meaning(f"{way}_bytes"), at.time_ms, count, at.position)
+    # The second spelling is hostapd's, which OpenWISP passes on.
+    counts = [station.get(f"{way}_bytes", dig(station, "bytes", way)) for way in ("rx", "tx")]
+    if None not in counts:
+        series = port._replace(station=text(station.get("mac")))
+        telemetry.points.add_point(series, BOTH_COUNTERS, at.time_ms, counts, at.position)
 
 
 def width_mhz(radio: dict[str, Any], station: dict[str, Any]) -> int | None:

@@ -137,12 +137,14 @@ def read_scrape(scrape: Scrape | None, telemetry: Telemetry) -> None:
     router = first.series.agent or name_router([metric for metric, _, _ in samples], boot_s, telemetry)
     # Without the router's own clock, a boot time cannot be compared with ours.
     if clock_s and boot_s:
-        telemetry.points.add_value(Labels(router), UPTIME, time, clock_s - boot_s, scrape.position)
+        telemetry.points.add_point(Labels(router), (UPTIME,), time, (clock_s - boot_s,), scrape.position)
     for metric, value, stamp in samples:
         series = metric.series if metric.series.agent else metric.series._replace(router=router)
         describe(metric, series, time, telemetry)
         if metric.meaning.field not in ("labels", "clock_s") and (metric.meaning != BOOT or stamp):
-            telemetry.points.add_value(series, metric.meaning, number(stamp) or time, value, scrape.position)
+            telemetry.points.add_point(
+                series, (metric.meaning,), number(stamp) or time, (value,), scrape.position
+            )
 
 
 def name_router(metrics: list[Metric], boot_s: float | None, telemetry: Telemetry) -> str:
