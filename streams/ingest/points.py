@@ -8,6 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from itertools import repeat
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,7 @@ from numpy.typing import NDArray
 
 from schemas.columns import Columns, Floats, Ints, Mask, run_starts
 from schemas.times import EARLIEST_MS, LATEST_MS
+from streams.ingest.addresses import AddressBook
 from streams.ingest.decoder import Intake, excerpt
 from streams.ingest.labels import Labels
 from streams.ingest.loose import column_of, dbm
@@ -69,6 +72,11 @@ class Points:
 
     def number(self, series: Labels) -> int:
         return self.numbers.setdefault(series, len(self.numbers))
+
+    def number_all(self, series: Sequence[Labels]) -> Ints:
+        """As `number`, with no Python call for each: the count is taken anew before each is entered."""
+        counts = map(len, repeat(self.numbers))
+        return np.fromiter(map(self.numbers.setdefault, series, counts), np.int64, len(series))
 
     def add_point(
         self, series: Labels, metrics: tuple[Meaning, ...], time: Any, values: Iterable[Any], position: int
@@ -230,22 +238,27 @@ class Points:
         return rows[kept], sent[kept]
 
     def _add_traffic(self, series: list[Labels], pairs: list[Pair]) -> None:
-        owner = self.addresses.owner if self.addresses is not None else lambda mac: None
-        # Only a router's share of a radio is kept, and never a client's.
-        peers = [owner(one.station) if one.station else one.peer for one in series]
-        is_kept = np.array([peer is not None for peer in peers])
-        routers, interfaces, meshes, indices, types, *_ = zip(*series, strict=True)
-        labels = {"node_id": routers, "interface": interfaces, "mesh": meshes, "peer": peers}
-        texts = {
-            name: pa.array(one, pa.string()) for name, one in labels.items() if any(one) or name == "node_id"
-        }
-        codes = {"if_index": indices, "if_type": types}
-        numbers = {name: pa.array(one, pa.int64()) for name, one in codes.items() if any(one)}
+        routers, interfaces, meshes, indices, types, peers, stations = (
+            list(map(attrgetter(name), series))
+            for name in ("router", "interface", "mesh", "if_index", "if_type", "peer", "station")
+        )
+        is_kept = np.ones(len(series), bool)
+        if any(stations):
+            # Only a router's share of a radio is kept, and never a client's.
+            owner = (self.addresses or AddressBook()).owner
+            peers = [owner(mac) if mac else peer for mac, peer in zip(stations, peers, strict=True)]
+            is_kept = np.array([peer is not None for peer in peers])
+        texts, codes = (
+            {"interface": interfaces, "mesh": meshes, "peer": peers},
+            {"if_index": indices, "if_type": types},
+        )
+        texts = {"node_id": routers} | {name: one for name, one in texts.items() if any(one)}
+        labels = {name: pa.array(one, pa.string()).dictionary_encode() for name, one in texts.items()}
+        labels |= {name: pa.array(one, pa.int64()) for name, one in codes.items() if any(one)}
         uptimes = self._uptimes(series)
         while pairs:
             metric, rx, tx = pairs.pop(0)
-            columns = {name: pa.DictionaryArray.from_arrays(rx.series, one) for name, one in texts.items()}
-            columns |= {name: one.take(rx.series) for name, one in numbers.items()}
+            columns = {name: one.take(rx.series) for name, one in labels.items()}
             columns |= {"timestamp": pa.array(rx.time_ms, pa.timestamp("ms", "UTC")), metric.field: rx.value}
             if tx is not None:
                 columns[metric.field.replace("rx", "tx")] = tx

@@ -32,6 +32,7 @@ NO_POINT = re.compile(rb"\s*(#|$|CREATE DATABASE )")
 """`influx_inspect export` begins with comments and a statement."""
 LABEL_FIELDS = frozenset({"sysName", "ifName", "ifDescr", "ifIndex", "ifType"})
 """With SNMP the operator chooses what is a tag and what a field."""
+MALFORMED, UNRELATED = -1, -2
 OWN_MEASUREMENTS = ("", "system", "wireless")
 """Besides any other, those whose fields have names too common to be known by themselves."""
 
@@ -126,14 +127,13 @@ def add_lines(lines: pa.Array, positions: Ints, telemetry: Telemetry) -> None:
 
 
 @lru_cache(maxsize=1 << 19)
-def parse_key(key: bytes) -> tuple[Labels | None, int]:
-    """The series of a measurement and tags, and the place in OWN_MEASUREMENTS; -1 if they are malformed."""
+def parse_key(key: bytes) -> tuple[Labels, int]:
+    """The series of a measurement and tags, with the place in OWN_MEASUREMENTS, MALFORMED or UNRELATED."""
     point = parse(key + b" f=0")
-    if point is None:
-        return None, -1
-    name = point["measurement"]
-    kind = OWN_MEASUREMENTS.index(name) if name in OWN_MEASUREMENTS else 0
-    return series_of.__wrapped__(name, tuple(point["tags"].items())), kind
+    series = point and series_of.__wrapped__(name := point["measurement"], tuple(point["tags"].items()))
+    if not series:
+        return Labels(""), UNRELATED if point else MALFORMED
+    return series, OWN_MEASUREMENTS.index(name) if name in OWN_MEASUREMENTS else 0
 
 
 def add_plain_lines(lines: pa.Array, positions: Ints, telemetry: Telemetry) -> Ints:
@@ -145,12 +145,12 @@ def add_plain_lines(lines: pa.Array, positions: Ints, telemetry: Telemetry) -> I
     parts = pc.split_pattern(lines.take(rows), b" ")
     keys = pc.list_element(parts, 0).dictionary_encode()
     known = list(map(parse_key, keys.dictionary.to_pylist()))
-    numbered = [(telemetry.points.number(series) if series else -1, kind) for series, kind in known]
-    series, kind = np.array(numbered)[keys.indices.to_numpy()].T
+    labels, kinds = [one[0] for one in known], [one[1] for one in known]
+    series, kind = np.array([telemetry.points.number_all(labels), np.fromiter(kinds, int)])[:, keys.indices]
     fields = pc.split_pattern(pc.list_element(parts, 1).cast(pa.large_string()), ",")
     line, sides = pc.list_parent_indices(fields).to_numpy(), pc.split_pattern(fields.flatten(), "=")
     names = pc.list_element(sides, 0).dictionary_encode()
-    codes, is_plain, wanted = names.indices.to_numpy(), kind >= 0, []
+    codes, is_plain, wanted = names.indices.to_numpy(), kind != MALFORMED, []
     for code, name in enumerate(names.dictionary.to_pylist()):
         if name in LABEL_FIELDS or any(metrics_of(one, (name,))[0] for one in OWN_MEASUREMENTS):
             entries = np.flatnonzero(codes == code)
@@ -162,7 +162,7 @@ def add_plain_lines(lines: pa.Array, positions: Ints, telemetry: Telemetry) -> I
     times = pc.list_element(parts, 2).cast(pa.large_string()).cast(pa.int64())
     for name, entries in wanted:
         for place, measurement in enumerate(OWN_MEASUREMENTS):
-            chosen = entries[(is_plain & (series >= 0) & (kind == place))[line[entries]]]
+            chosen = entries[(is_plain & (kind == place))[line[entries]]]
             for metric in metrics_of(measurement, (name,))[1] if len(chosen) else ():
                 values, at = pc.ascii_rtrim(sides.values.take(2 * chosen + 1), "i"), line[chosen]
                 telemetry.points.add(series[at], times.take(at), {metric: values}, positions[rows[at]])
