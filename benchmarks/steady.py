@@ -25,7 +25,6 @@ from benchmarks.town import Town, traffic, untimed
 ROUTERS = 10_000
 LEAD_IN_S = 15
 FORECAST_TOPICS = ("predictions", "predictions.latest", "links", "day-ahead", "rounds")
-KINDS = ("traffic", "routes", "channels")
 
 
 def minute(number: int) -> int:
@@ -67,8 +66,8 @@ class SteadyMesh:
             self.town.send_topology(trial, START_S - 60)
         self.send_at_once(0, 47)
 
-    def poller(self, number: int, seconds: float) -> Callable[[], None]:
-        """A function that sends this minute's messages, spread evenly over `seconds`."""
+    def poller(self, number: int, paced_s: float = 60) -> Callable[[], None]:
+        """A function that sends this minute's messages: those of its last `paced_s` in real time."""
         times_s = self.polls[0].times_s[number].repeat(len(self.polls)).tolist()
         samples = zip(times_s, traffic(self.polls, slice(number, number + 1)), strict=True)
         messages = [(time_s, key, "traffic", value) for time_s, (key, value) in samples]
@@ -80,13 +79,23 @@ class SteadyMesh:
         )
         messages.sort()
 
-        def send() -> None:
+        early = round(len(messages) * (1 - paced_s / 60))
+        apart_s = 60 * min(1, 5 * self.rig.scale) / len(messages)
+
+        def send_some(some: list[tuple[int, bytes, str, bytes]], apart_s: float) -> None:
             began_s = time.monotonic()
-            for sent, (_, key, topic, value) in enumerate(messages):
-                if (early_s := began_s + seconds * sent / len(messages) - time.monotonic()) > 0.01:
+            for sent, (_, key, topic, value) in enumerate(some):
+                if (early_s := began_s + sent * apart_s - time.monotonic()) > 0.01:
                     time.sleep(early_s)
                 for trial in self.trials:
                     trial.send_singly(topic, key, value)
+
+        def send() -> None:
+            send_some(messages[:early], 0)
+            for trial in self.trials if early else ():
+                trial.wait_until_sent()
+                trial.wait_until_saved()
+            send_some(messages[early:], apart_s)
 
         return send
 
@@ -97,10 +106,7 @@ class SteadyMesh:
 
     def window_costs(self) -> list[tuple[float, float]]:
         """Each worker's CPU time and stored bytes for a window."""
-        pace = min(1, 5 * self.rig.scale)
-        lead_in, plain, closing = (
-            self.poller(at, s * pace) for at, s in ((48, LEAD_IN_S), (49, 60), (50, 60))
-        )
+        lead_in, plain, closing = self.poller(48, LEAD_IN_S), self.poller(49), self.poller(50)
         lead_in()
         parts = [self.spent(plain), self.spent(lambda: (closing(), self.finish_round()))]
         parts += self.spent(lambda: self.send_at_once(51, 55)), self.spent(lambda: self.send_at_once(56, 60))
@@ -163,7 +169,7 @@ def measure(rig: Rig) -> Iterator[Row]:
             *("1/4", "no more", at_most(now_bytes / then_bytes, 1 / 4, 1)),
             leads=True,
         )
-    for topic in KINDS[1:]:
+    for topic in ("routes", "channels"):
         shown = (
             f"{each[topic] / each['traffic']:.1f}; {1 / each[topic]:,.0f} a CPU-second"
             for each in (now, then)
