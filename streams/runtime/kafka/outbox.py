@@ -23,7 +23,7 @@ from aiokafka.partitioner import murmur2
 from aiokafka.producer.message_accumulator import BatchBuilder
 
 from streams.errors import MeshcastError
-from streams.runtime.kafka.connection import client_options
+from streams.runtime.kafka.connection import check_broker, client_options
 from streams.runtime.kafka.topics import ensure_topics, largest_batch
 from streams.settings import Settings
 
@@ -206,7 +206,7 @@ class Outbox:
             try:
                 result = await attempt()
             except errors.KafkaError as error:
-                fault = error
+                fault = await self.diagnose(error)
             else:
                 if fault and self.problems:
                     self.problems.pop(target, None)
@@ -227,6 +227,15 @@ class Outbox:
                         await ensure_topics(self.settings, is_running=True)
             await asyncio.sleep(pause_s)
             pause_s = min(2 * pause_s, LONGEST_PAUSE_S)
+
+    async def diagnose(self, error: errors.KafkaError) -> errors.KafkaError:
+        """aiokafka also calls a topic unknown when it could reach no broker to ask."""
+        if isinstance(error, errors.UnknownTopicOrPartitionError):
+            try:
+                await check_broker(self.settings)
+            except MeshcastError:
+                return errors.KafkaConnectionError()
+        return error
 
     def refusal_patience_s(self, topic: str, fault: errors.BrokerResponseError) -> float:
         """Someone may be changing a topic that has worked. A login that never could write there is wrong."""
