@@ -3,8 +3,7 @@
 The analogues of an origin are the same time on earlier days, and the moments a whole number of cycles ago.
 What followed them gives quantiles in two ways. As it stands, it puts a job at its full height, however
 large. Less the level at each analogue's own origin, it is the errors that the last value made there. A mixer
-weighs these against the network's own quantiles at each step, knowing the size of the series' recent errors.
-That is what calibrates the intervals, and it needs nothing but the history.
+weighs these against the network's own quantiles at each step.
 
 Analogues come first in every tensor here, because a CPU is fastest along the last axes.
 """
@@ -16,6 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from models.context import HORIZON_STEPS, QUANTILES
+from models.meshhstgt.calibration import ERRORS, recent_errors
 from models.meshhstgt.layers import join, mlp, padded, zeroed
 from models.meshhstgt.scaling import Scaled, mean, squash
 from models.meshhstgt.timesnet import BACK, COLUMNS, DAY_WIDTH, DAYS, RECENT
@@ -25,7 +25,6 @@ BANDS = (0.0, 0.25), (0.35, 0.65), (0.75, 1.0), (0.95, 1.0)
 """For each of the quantiles, the part of a sample whose mean stands for it."""
 CYCLES, LEAD_IN = 8, 12
 LEVEL_SPANS = 12, 60
-ERROR_LAGS, ERROR_SPANS = (1, 2, 4, 8, 16), (24, 96, 272)
 MAX_SCALED = 1000.0
 
 
@@ -95,9 +94,8 @@ class Analogues(nn.Module):
         super().__init__()
         self.weigh_days = zeroed(nn.Linear(DAY_WIDTH, 2))
         self.weigh_cycles = mlp(5, 16, 2)
-        errors = (len(ERROR_LAGS) + 2) * len(ERROR_SPANS)
         quantiles = (4 * HORIZON_STEPS + len(LEVEL_SPANS)) * len(QUANTILES)
-        self.embed = zeroed(nn.Linear(padded(quantiles + errors + 5 * CYCLES + 26), width))
+        self.embed = zeroed(nn.Linear(padded(quantiles + ERRORS + 5 * CYCLES + 26), width))
         self.mixer = Mixer(width, 4 + len(LEVEL_SPANS), HORIZON_STEPS, 48)
 
     def gather(
@@ -130,7 +128,7 @@ class Analogues(nn.Module):
         quantiles = (squash(part.detach()).movedim(2, 0) for part in (ahead, levels))
         features = join(
             *quantiles,
-            _recent_errors(series),
+            recent_errors(series),
             traits,
             filled[:, -24:],
             3 * filled.mean(1, True),
@@ -173,17 +171,3 @@ def _earlier_cycles(series: Scaled, echo: Tensor) -> tuple[Tensor, Tensor, Tenso
     unlike = ((gap - offset).abs().mean(2, True) + 0.05).log()
     traits = [3 * strength[..., None], 3 * (strength - strength[:, :1])[..., None], lag.log() - 4]
     return rows, mask, torch.cat([*traits, squash(offset), unlike], 2)
-
-
-def _recent_errors(series: Scaled) -> Tensor:
-    """[series, error]: logarithms of the mean errors that simple forecasts made lately, over each span.
-
-    The forecasts are the last value at each of `ERROR_LAGS`, and a straight line at two of them.
-    """
-    values, longest = series.recent, max(ERROR_SPANS)
-    errors = [values[:, -longest:] - values[:, -longest - lag : -lag] for lag in ERROR_LAGS]
-    errors += [errors[index] - errors[index].roll(ERROR_LAGS[index], 1) for index in (0, 2)]
-    mask = series.recent_mask[:, None, -longest:]
-    sizes = torch.stack(errors, 1).abs_().mul_(mask)
-    means = [sizes[..., -span:].sum(2) / mask[..., -span:].sum(2).clamp(min=1) for span in ERROR_SPANS]
-    return (torch.cat(means, 1) + 0.02).log() + 0.7

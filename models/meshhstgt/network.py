@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from models.context import HORIZON_STEPS, MIN_MEASURED_SHARE
-from models.meshhstgt import drift, timesnet
+from models.meshhstgt import calibration, drift, timesnet
 from models.meshhstgt.analogues import Analogues, SourceQuantiles
 from models.meshhstgt.graph import LIKENESS_STEPS, Alignment, GraphConvolution, NeighbourView, neighbours
 from models.meshhstgt.gru import TimeEncodedGRU
@@ -39,7 +39,7 @@ class Encoded(NamedTuple):
     state:      [series, width]
     candidates: [series, candidate, step], scaled courses that the median may follow
     direction:  None if only totals are known
-    evidence:   None in a network without analogues
+    evidence:   the analogues' quantiles and the least width [series, 1]; None without analogues
     """
 
     state: Tensor
@@ -47,7 +47,7 @@ class Encoded(NamedTuple):
     scale: Scale
     view: NeighbourView
     direction: Direction | None
-    evidence: SourceQuantiles | None
+    evidence: tuple[SourceQuantiles, Tensor] | None
 
 
 class Decoded(NamedTuple):
@@ -158,8 +158,9 @@ class MeshHSTGT(Network):
         evidence = None
         if self.analogues:
             measured = observed[:, timesnet.LATEST].float()
-            evidence, summary = self.analogues.gather(series, days.tokens, echo, measured, drift_h)
-            state = state + summary
+            sources, summary = self.analogues.gather(series, days.tokens, echo, measured, drift_h)
+            least_width = calibration.least_width(series, echo, sources.quantiles[-1, :, :, 0])
+            state, evidence = state + summary, (sources, least_width)
         state = self.before(state)
 
         ahead = days.profiles[..., timesnet.BACK : timesnet.BACK + HORIZON_STEPS]
@@ -191,8 +192,9 @@ class MeshHSTGT(Network):
             fused = self.fuse(torch.cat([self.alignment(query, views, table), query, part.view.recurrent], 1))
             state = self.after(part.state + fused)
             total = self.head(state, part.candidates)
-            if self.analogues:
-                total = self.analogues.mixer(state, total, part.evidence)
+            if self.analogues and part.evidence:
+                sources, least_width = part.evidence
+                total = calibration.widened(self.analogues.mixer(state, total, sources), least_width)
             own = part.direction
             yield (
                 Decoded(total, part.scale),

@@ -85,16 +85,16 @@ def test_intervals_of_steady_noise_do_not_widen(hour_ahead):
     assert 0.75 < coverage(found, actual) < 0.87
 
 
-def test_two_levels_are_the_ends_of_the_interval(hour_ahead):
+def test_interval_keeps_close_around_two_levels(hour_ahead):
     found, _ = hour_ahead(np.random.default_rng(0).choice([4e4, 7e4], (3 * DAY, 20)), [2 * DAY])
-    np.testing.assert_allclose(np.median(found[0, :, :, [P10, P90]], 2).T, [[4e4, 7e4]] * 12, rtol=0.12)
+    np.testing.assert_allclose(np.median(found[0], 1)[:, [P10, P90]], [[4e4, 7e4]] * 12, rtol=0.15)
 
 
-@pytest.mark.parametrize(("before", "after"), [(0.3, 0.03)])
+@pytest.mark.parametrize(("before", "after"), [(0.03, 0.3), (0.3, 0.03)])
 def test_intervals_follow_the_size_of_recent_errors(hour_ahead, before, after):
     size = np.where(np.arange(15 * DAY) < 14 * DAY, before, after)[:, None]
     found, actual = hour_ahead(1e6 * noise((15 * DAY, 40), size), range(14 * DAY + 72, 15 * DAY - 12, 48))
-    assert 0.7 < coverage(found, actual) < 0.92
+    assert 0.7 < coverage(found, actual) < 0.95
 
 
 @pytest.mark.parametrize("every", [3, 12])
