@@ -18,10 +18,10 @@ class Columns:
     """Arrays of one length, which are selected and joined together."""
 
     def arrays(self) -> dict[str, NDArray[Any]]:
-        return {column.name: getattr(self, column.name) for column in fields(self)}
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     def __len__(self) -> int:
-        return len(getattr(self, fields(self)[0].name))
+        return len(getattr(self, next(iter(self.__dataclass_fields__))))
 
     def __getitem__(self, rows: Ints | Mask | slice) -> Self:
         if not isinstance(rows, slice) and getattr(rows, "dtype", None) == np.bool_:
@@ -50,9 +50,12 @@ def compact(column: NDArray[Any]) -> NDArray[Any]:
 
 
 def select(column: NDArray[Any], rows: Ints | Mask | slice) -> NDArray[Any]:
-    if is_constant(column) and isinstance(rows, np.ndarray):
+    if not isinstance(rows, np.ndarray):
+        return column[rows]
+    if is_constant(column):
         return constant(column, len(rows))
-    return column[rows]
+    # `take` is the quicker, but would first copy a column that has gaps in memory.
+    return column.take(rows, axis=0) if column.flags.c_contiguous else column[rows]
 
 
 def concatenate(parts: list[NDArray[Any]]) -> NDArray[Any]:

@@ -29,6 +29,7 @@ from streams.series.keys import (
     finer,
     keys,
     series_of,
+    sorting,
     time_of,
     union,
 )
@@ -59,9 +60,8 @@ class WindowBuilder:
         if not self.pending:
             return
         came, self.pending, shuffled_at_ms = Samples.join(self.pending), [], self.index["shuffled_at_ms"]
-        order = np.argsort(came.key, kind="stable")
-        came = came[order]
-        shuffled_at_ms[shuffled(came.key, order)] = self.pending_at_ms
+        came = came[sorting(came.series)]
+        shuffled_at_ms[shuffled(came.key)] = self.pending_at_ms
         samples = self.log.ordered([came])
         if len(self.log.sealed) and (is_sealed := self.log.sealed.overlap(samples.key, samples.key)).any():
             key, samples = samples.key[is_sealed], samples[~is_sealed]
@@ -106,6 +106,8 @@ class WindowBuilder:
         open_key = keys(series, index.first_open(series, origin, window_ms) * window_ms)
         self.dirty = Intervals(np.maximum(dirty.first, open_key), dirty.last)[dirty.last >= open_key]
         is_due = dirty.first < open_key
+        if not is_due.any() and not len(self.spoilt):
+            return NO_KEYS, np.zeros(0, CELL)
         due = Intervals(finer(coarser(dirty.first, window_ms), window_ms), dirty.last)[is_due]
         series, open_key = series[is_due], open_key[is_due]
 
@@ -145,7 +147,9 @@ class WindowBuilder:
         is_smooth = (time_of(due.last) == index["sampled_ms"][series]) & (np.bincount(series)[series] == 1)
         is_smooth &= time_of(due.first) > index["rough_ms"][series] + reach_ms
         # A long stretch gains little by this, and would be computed twice if it turned out rough.
-        is_smooth &= due.last - due.first < 2 * reach_ms
+        is_smooth &= (due.last - due.first < 10 * reach_ms) & (
+            time_of(due.first) > index["oldest_ms"][series]
+        )
         context = Intervals(due.first - 5 * index["step_ms"][series] // 2, due.last)[is_smooth]
         samples = self.log.within(context)
         windows, _, _, rough = series_windows(samples, self.window_ms)
@@ -196,19 +200,16 @@ class WindowBuilder:
         self.dirty = self.dirty[~gone.overlap(self.dirty.first, self.dirty.last)]
 
 
-def shuffled(key: Ints, order: Ints) -> Ints:
-    """The series in which it is a toss-up whether the next sample in time came earlier or later.
+def shuffled(key: Ints) -> Ints:
+    """The series in which it is a toss-up whether the next sample to come is earlier or later.
 
-    `key` is sorted, and `order` says when each came. Disorder within an hour is only lateness.
+    The keys are grouped by series, and otherwise as they came. Disorder within an hour is only lateness.
     """
-    came_later = order[1:] > order[:-1]
-    if (came_later | (np.diff(key) > OLDEST_MS)).all():
+    if (is_later := key[1:] >= key[:-1]).all():
         return NO_KEYS
-    starts = run_starts(series_of(key))
-    is_turn = np.append(
-        (came_later[1:] != came_later[:-1]) & (series_of(key[2:]) == series_of(key[:-2])), [False] * 2
-    )[: len(key)]
-    turns, ends = np.add.reduceat(is_turn, starts, dtype=np.int64), np.append(starts[1:], len(key))
-    return series_of(key[starts])[
-        (turns > 1) & (3 * turns > ends - starts) & (key[ends - 1] - key[starts] > HOUR_MS)
-    ]
+    series, is_turn = series_of(key), np.zeros(len(key), bool)
+    is_turn[1:-1] = (is_later[1:] != is_later[:-1]) & (series[2:] == series[:-2])
+    starts = run_starts(series)
+    turns, counts = np.add.reduceat(is_turn, starts, dtype=np.int64), np.diff(starts, append=len(key))
+    span_ms = np.maximum.reduceat(key, starts) - np.minimum.reduceat(key, starts)
+    return series[starts[(turns > 1) & (3 * turns > counts) & (span_ms > HOUR_MS)]]

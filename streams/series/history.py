@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from models.context import HISTORY_S, PEAK_HISTORY_S
 from schemas.columns import Ints, Mask, Singles, run_starts
-from streams.series.keys import TIME_MASK, groups, keys, series_of, time_of, union
+from streams.series.keys import groups, keys, series_of, sorting, time_of, union
 from streams.series.windows import Windows, WindowStatus
 
 PAGE_WINDOWS = 12
@@ -32,11 +32,15 @@ LEVELS = np.concatenate([[0], np.geomspace(0.1, 1e15, 2**15 - 2), [np.nan]]).ast
 
 
 class Basis(IntEnum):
-    SUMMED = 0
+    """Where a cell came from. It may replace one that comes no later in this list."""
+
+    UNKNOWN = 0
+    """It is empty, or has been packed."""
+    SUMMED = 1
     """From the router's ports."""
-    SAMPLED = 1
+    SAMPLED = 2
     """From the series' own samples."""
-    FINAL = 2
+    FINAL = 3
     """From samples that are gone, so that nothing may replace it."""
 
 
@@ -80,7 +84,7 @@ def fields(cells: NDArray[Any]) -> tuple[Singles, Singles, NDArray[np.uint8], ND
     if cells.dtype != PACKED:
         return cells["rx"].copy(), cells["tx"].copy(), cells["status"].copy(), cells["lookahead"].copy()
     rx, tx = LEVELS.take(cells >> 17, mode="wrap"), LEVELS.take(cells >> 2 & 0x7FFF, mode="wrap")
-    return rx, tx, cells.astype(np.uint8) & 3, np.zeros(1, np.uint8)
+    return rx, tx, cells.astype(np.uint8) & np.uint8(3), np.zeros(1, np.uint8)
 
 
 def unpack(stored: NDArray[Any]) -> NDArray[Any]:
@@ -127,9 +131,7 @@ class Page(NamedTuple):
 
 def by_page(pages: Ints) -> tuple[Ints, list[tuple[int, slice]]]:
     """An order that groups these numbers of pages, and each page with its stretch of that order."""
-    above = pages - pages.min(initial=TIME_MASK)
-    # On 16-bit numbers the stable sort is a radix sort, several times quicker.
-    order = np.argsort(above.astype(np.min_scalar_type(above.max(initial=0))), kind="stable")
+    order = sorting(pages)
     starts = run_starts(pages := pages[order])
     stretches = map(slice, starts.tolist(), [*starts[1:].tolist(), len(pages)])
     return order, list(zip(pages[starts].tolist(), stretches, strict=True))

@@ -46,6 +46,12 @@ def union(*parts: Ints) -> Ints:
     return key[run_starts(key)]
 
 
+def sorting(numbers: Ints) -> Ints:
+    """The stable order of numbers. If they span 16 bits at most, a quick radix sort finds it."""
+    above = numbers - numbers.min(initial=TIME_MASK)
+    return np.argsort(above.astype(np.min_scalar_type(above.max(initial=0))), kind="stable")
+
+
 def groups(sizes: Ints, limit: int) -> Iterator[slice]:
     """Cut a list of things into slices whose sizes add up to about `limit`."""
     edges = run_starts((np.cumsum(sizes) - sizes) // limit).tolist()

@@ -167,7 +167,7 @@ def explain(own: Singles, rates: Singles, usable: Mask, fits: Mask) -> Mask:
 
 
 def swings(rates: Singles, usable: Mask) -> Singles:
-    """[case, port, direction and window]: the changes between windows, less the trend that all ports share."""
+    """[case, port, direction and window]: changes between windows, less the trend, which ports share."""
     is_step = (usable[:, 1:] & usable[:, :-1])[:, None, None]
     steps = np.diff(rates) * is_step
     trend = steps.sum(axis=3, keepdims=True) / np.maximum(

@@ -9,9 +9,10 @@ Its middle is sealed: the windows there are final. The ends let a later import j
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from schemas.columns import Ints, Mask, ranges, run_starts
 from schemas.limits import MAX_WINDOW_SAMPLES
@@ -126,7 +127,8 @@ class SampleLog:
         rivals, order = samples[tied], np.arange(len(samples))
         tx, uptime_s = (np.nan_to_num(each, nan=-1) for each in (rivals.tx, rivals.uptime_s))
         rank = np.array([rivals.tx_rest, tx, rivals.rx_rest, rivals.rx, rivals.mode > 0, rivals.if_index])
-        best = np.lexsort((~rivals.mode, -uptime_s, *-rank, rivals.key))
+        precedence: list[NDArray[Any]] = [~rivals.mode, -uptime_s, *-rank, rivals.key]
+        best = np.lexsort(precedence)
         order[tied] = tied[best]
         copies = tied[1:][~np.diff(rank[:, best]).any(axis=0) & (np.diff(rivals.key) == 0)]
         self.count("duplicate", samples.key[copies])

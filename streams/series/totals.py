@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from schemas.columns import Columns, Ints, Mask, ranges, run_starts
-from streams.series.history import CELL, COVERAGE_STEPS, PAGE_WINDOWS, Cells, History, Pages
+from streams.series.history import CELL, COVERAGE_STEPS, PAGE_WINDOWS, Basis, Cells, History, Pages
 from streams.series.index import SeriesIndex
 from streams.series.interfaces import Tier
 from streams.series.keys import NO_KEYS, TIME_MASK, Intervals, coarser, finer, keys, series_of, time_of
@@ -138,7 +138,8 @@ class Totals:
         new, old = np.zeros(len(totals), np.int64), np.full(len(totals), COVERAGE_STEPS)
         np.maximum.at(new, total[is_new], coverage[is_new])
         np.minimum.at(old, total[~is_new], coverage[~is_new])
-        return totals[(new > 0) & (old > 0) & (new + old <= COVERAGE_STEPS)]
+        shared: Ints = totals[(new > 0) & (old > 0) & (new + old <= COVERAGE_STEPS)]
+        return shared
 
     def counted(self, ports: Ints, origin: int) -> Mask:
         """Which of all some routers' ports make up their totals, as of the last window before `origin`."""
@@ -176,4 +177,5 @@ def add_up(parts: Cells, total: Ints, expected: Ints) -> Cells:
         sums[name] = highest
     present = np.bincount(total, minlength=len(sums))
     sums["status"][(present > 0) & (present < expected)] = WindowStatus.PARTIAL
+    sums["basis"][present > 0] = Basis.SUMMED
     return sums

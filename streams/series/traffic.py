@@ -207,7 +207,7 @@ class MeshTraffic:
     def store(self, key: Ints, cells: Cells, basis: Basis) -> Rewrites:
         before, is_filled = self.history.windows.cells(key), cells["status"] != WindowStatus.EMPTY
         np.minimum.at(self.index["first"], series_of(key), np.where(is_filled, time_of(key), NEVER))
-        # A sum gives way to a reading of the whole router, but not to the lack of one.
+        # A sum gives way to a reading of the whole router. A cell is emptied only by what filled it.
         may_replace = (before["basis"] <= basis) & (is_filled | (before["basis"] == basis))
         changed = np.flatnonzero(may_replace & (raw(before) != raw(cells)))
         rewrites = Rewrites(key[changed], cells.take(changed), before.take(changed))

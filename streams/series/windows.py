@@ -141,9 +141,9 @@ def has_several_indexes(samples: Samples) -> bool:
 
 def changes_of_index(samples: Samples) -> Ints:
     indexed = samples.if_index > 0
-    key: Ints = samples.key[indexed]
-    if_index = samples.if_index[indexed]
-    return key[1:][(if_index[1:] != if_index[:-1]) & (np.diff(series_of(key)) == 0)]
+    key, if_index = samples.key[indexed], samples.if_index[indexed]
+    changes: Ints = key[1:][(if_index[1:] != if_index[:-1]) & (np.diff(series_of(key)) == 0)]
+    return changes
 
 
 def measure_each_index(samples: Samples, window_ms: int) -> Findings:

@@ -90,6 +90,14 @@ def test_a_large_mesh_s_old_windows_are_packed_to_within_a_thousandth(monkeypatc
     assert history.windows[T0 // 3600].cells.itemsize == 4
 
 
+def test_a_second_port_completes_totals_that_have_been_packed(monkeypatch):
+    monkeypatch.setattr(core_history, "EXACT_BYTES", 0)
+    live = Live()
+    for name, bps in (("eth0", 1e6), ("wlan0", 3e6)):
+        live.feed(steady(0, DAY_S, bps=bps, interface=name))
+    assert rx_of(live.windows()) == [pytest.approx(4e6, rel=6e-4)] * 288
+
+
 def test_a_frozen_history_sees_no_later_change():
     live = Live()
     live.feed([rate(0, 1e6), rate(300, 1e6)])
