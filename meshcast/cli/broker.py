@@ -21,8 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from streams.runtime.kafka.child import exit_on_termination, free_port
-    from streams.runtime.kafka.jars import java, kafka_jars
-    from streams.runtime.kafka.local import LocalBroker
+    from streams.runtime.kafka.local import LocalBroker, java, kafka_jars
     from streams.settings import Settings
 
     exit_on_termination()

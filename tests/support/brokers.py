@@ -8,8 +8,7 @@ import pytest
 
 from streams.errors import MeshcastError
 from streams.runtime.kafka.embedded import embedded_broker
-from streams.runtime.kafka.jars import java, kafka_jars
-from streams.runtime.kafka.local import LocalBroker
+from streams.runtime.kafka.local import LocalBroker, java, kafka_jars
 
 
 def docker_runs():
