@@ -1,6 +1,5 @@
 """Joins a mesh's readings as they come, in no more memory than the result takes."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -33,7 +32,7 @@ class BatchBuilder:
     def _append(self, piece: Batch) -> None:
         names = zip(piece.node_ids, piece.interfaces, piece.peers, strict=True)
         ports = np.array([self._ports.setdefault(name, len(self._ports)) for name in names], np.int32)
-        for name, values in replace(piece.readings, port=ports[piece.readings.port]).arrays().items():
+        for name, values in (piece.readings.arrays() | {"port": ports[piece.readings.port]}).items():
             column = self._columns.get(name, values[:0].copy())
             if self._is_file and len(column) + len(values) >= LONG_READINGS:
                 column, values = narrowed(column) if len(column) < LONG_READINGS else column, narrowed(values)
