@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from models.context import DAY
-from schemas.columns import Ints, Mask, Names
+from schemas.columns import Ints, Mask, Names, positions
 from schemas.times import iso
 from streams.errors import MeshcastError
+from streams.rounds.alerts import RAISE_LOAD
 from streams.rounds.round import LINK_FEATURES, P50, Round
 from streams.runtime.latest import Latest
 from streams.runtime.status import BadRecords
@@ -21,7 +22,6 @@ from streams.series.windows import WindowStatus
 View = dict[str, Any]
 HISTORY_STEPS = {"hour": 288, "day": 7 * 24}
 LISTED_LINKS, LISTED_REROUTES = 10, 20
-FULL = 0.9
 STATUSES = [None if status == WindowStatus.EMPTY else status.name.lower() for status in WindowStatus]
 
 
@@ -89,7 +89,7 @@ class RoundViews:
         chosen = np.arange(len(self.shown.links))
         if only_changed:
             now, before = self.shown.links, self.actual.links
-            before = before[before.number.searchsorted(now.number)]
+            before = before[positions(before.number, now.number)]
             differs = ~np.isclose(now.quantiles, before.quantiles, equal_nan=True).all(axis=(1, 2, 3))
             differs |= ~np.isclose(now.utilisation, before.utilisation, equal_nan=True).all(axis=(1, 2))
             chosen = chosen[differs]
@@ -97,7 +97,7 @@ class RoundViews:
         return {**self.page(rows, len(chosen)), "links": list(records)}
 
     def row_of(self, node_id: str) -> int:
-        if (row := int(rows_of(self.shown, np.array([node_id], object))[0])) < 0:
+        if (row := int(router_rows(self.shown, np.array([node_id], object))[0])) < 0:
             raise NotFoundError(f"Mesh {self.shown.mesh!r} has no forecast for node_id {node_id!r}.")
         return row
 
@@ -123,7 +123,7 @@ class RoundViews:
             )
             history = self.history(total_bps=total_bps, status=[STATUSES[each] for each in status.tolist()])
         name = np.array([node_id], object)
-        scored = int(rows_of(latest.hour, name)[0])
+        scored = int(router_rows(latest.hour, name)[0])
         return {
             "node_id": node_id,
             "name": at_rows(shown.graph.label, shown.graph.find(name), "")[0] or None,
@@ -163,14 +163,13 @@ class RoundViews:
         """In columns. It has the actual round's links, so that a what-if is drawn in the same places."""
         shown, graph, routers, links = self.shown, self.shown.graph, self.shown.routers, self.actual.links
         # Routers that are known from the graph alone come last.
-        ids = np.concatenate([routers.node_id, graph.routers[rows_of(shown, graph.routers) < 0]])
-        row, in_graph = rows_of(shown, ids), graph.find(ids)
+        ids = np.concatenate([routers.node_id, graph.routers[router_rows(shown, graph.routers) < 0]])
+        row, in_graph = router_rows(shown, ids), graph.find(ids)
         node = np.empty(len(graph.routers), np.int64)
         node[in_graph[in_graph >= 0]] = np.flatnonzero(in_graph >= 0)
         peak_bps = routers.quantiles[:, 0, P50].max(axis=1)
         alerting = {each.node_id for each in self.latest.alerts if each.node_id and not each.peer}
-        has_failed = ~np.isin(links.number, shown.links.number)
-        link = np.where(has_failed, -1, shown.links.number.searchsorted(links.number))
+        link = positions(shown.links.number, links.number)
         return {
             **overview(self.latest),
             **shown.marker(self.revision),
@@ -200,7 +199,7 @@ class RoundViews:
                 "load_before": None if shown is self.actual else peak_load(self.actual),
                 "overload_chance": at_rows(shown.links.overload_chance, link),
                 "alert": links_with_alerts(self.latest, self.actual) & (shown is self.actual),
-                "failed": has_failed,
+                "failed": link < 0,
             },
             "reroutes": reroutes(self.latest.hour),
             "saturates_next": self.saturates_next(),
@@ -209,11 +208,11 @@ class RoundViews:
     def saturates_next(self) -> list[View]:
         """Known capacities come before guessed ones, then the soonest to fill, then the fullest."""
         shown, links, load = self.shown, self.shown.links, peak_load(self.shown)
-        is_full = links.utilisation[:, P50] >= FULL
+        is_full = links.utilisation[:, P50] >= RAISE_LOAD
         step = np.where(is_full.any(axis=1), is_full.argmax(axis=1), shown.horizon.steps)
         order = np.lexsort([-load, step, links.is_guess])
         has_alert = links_with_alerts(self.latest, shown)
-        is_turned = at_rows(shown.routers.next_hop, rows_of(shown, links.target), "") == links.source
+        is_turned = at_rows(shown.routers.next_hop, router_rows(shown, links.target), "") == links.source
         return [
             {
                 "node_id": (links.target if is_turned[row] else links.source)[row],
@@ -251,7 +250,7 @@ def peak_load(forecast: Round) -> NDArray[Any]:
     return np.asarray(forecast.links.utilisation[:, P50].max(axis=1))
 
 
-def rows_of(forecast: Round, names: Names) -> Ints:
+def router_rows(forecast: Round, names: Names) -> Ints:
     """The row of each name in the round's routers, or -1."""
     at = forecast.routers.node_id.searchsorted(names)
     return np.where((np.append(forecast.routers.node_id, "")[at] == names) & (names != ""), at, -1)

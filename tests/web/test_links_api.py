@@ -2,6 +2,7 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 from threading import Event
 from urllib.parse import urlencode
 
@@ -10,9 +11,9 @@ import pytest
 from schemas.outputs import DayAhead, LinkPrediction
 from streams.rounds.round import Round
 from streams.web import what_if
-from tests.links.field import M
+from tests.links.field import M, channel, route
 from tests.support.pipeline import wait_for
-from tests.web.site import HOSTILE, fetch
+from tests.web.site import HOSTILE, fetch, samples
 from tests.web.town import star
 
 
@@ -71,6 +72,25 @@ def test_map_keeps_the_links_that_saturate_next(workers):
     workers.start()
     first = ask(workers, "map")[1]["saturates_next"][0]
     assert {"node_id": "hill", "peer": "gw", "load": 0.6, "full_in_s": None}.items() <= first.items()
+
+
+@pytest.mark.parametrize("silent_rounds", [0, 14])
+@pytest.mark.parametrize(
+    "graph",
+    [[], channel("a", "b"), [route("a", ["b"], "b"), route("b", ["a"], "a")], channel("x", "y", M)],
+    ids=["no links", "no routes or capacity", "a loop", "links of others"],
+)
+def test_every_view_answers_for_a_mesh_with_little_to_go_on(workers, graph, silent_rounds):
+    worker = workers.start(graph=graph, rates={"a": M, "b": 0})
+    for _ in range(silent_rounds):
+        workers.elsewhere(worker.next_round, without=["a", "b"])
+    for horizon, view in product(["hour", "day"], ["forecasts", "links", "map", "router", "alerts"]):
+        assert ask(workers, view, horizon=horizon, node_id="a")[0] == 200
+        for link in ask(workers, "links", horizon=horizon)[1]["links"]:
+            ends = {"source": link["source"], "target": link["target"]}
+            assert ask(workers, "link", horizon=horizon, **ends)[1]["prediction"] == link
+            assert ask(workers, view, horizon=horizon, node_id="a", fail_link=[*ends.values()])[0] == 200
+    assert any(each.name == "meshcast_routers" for each in samples(workers))
 
 
 def test_names_may_hold_any_character(workers):
