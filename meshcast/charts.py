@@ -3,7 +3,6 @@
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import EngFormatter
 
 from models.context import DAY
@@ -51,7 +50,8 @@ def draw_fan(round: Round, title: str, past: Singles, quantiles: Singles, ax: Ax
         for steps in (-LAGS, np.arange(round.horizon.steps))
     )
     p10, p50, p90, p99 = quantiles
-    ax.plot(before, past, ".-", color="black", linewidth=1, markersize=2, label="history")
+    with plt.rc_context({"date.converter": "concise"}):
+        ax.plot(before, past, ".-", color="black", linewidth=1, markersize=2, label="history")
     ax.plot(ahead, p50, color=COLOUR, label="median")
     ax.fill_between(ahead, p10, p90, color=COLOUR, alpha=0.25, linewidth=0, label="p10 to p90")
     ax.plot(ahead, p99, ":", color=COLOUR, linewidth=1, label="p99")
@@ -59,8 +59,6 @@ def draw_fan(round: Round, title: str, past: Singles, quantiles: Singles, ax: Ax
     ax.set(xlabel="UTC", ylabel="Each hour's busiest window" if round.horizon == DAY else "Traffic")
     ax.set_ylim(0, 1.05 * float(np.nanmax([*past, *p99, 1])))
     ax.yaxis.set_major_formatter(EngFormatter("bit/s"))
-    ax.xaxis.set_major_locator(locator := AutoDateLocator())
-    ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
     return ax
 
 

@@ -9,6 +9,7 @@ times, and a column of rates for each router:
                                          12:00      mast     7.0
 """
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from schemas.times import EARLIEST_MS
 from streams.errors import MeshcastError
 from streams.ingest.names import meaning
 
@@ -31,22 +33,27 @@ def long_table(table: Any, rate_heading: str) -> pa.Table:
             f"An input must be a path, or a pandas or Arrow table, not {type(table).__name__!r}:"
             " pass each input as an argument of its own."
         )
+    fields = set(map(field_of, table.column_names))
+    if "timestamp" not in fields and {"source", "target"} <= fields:
+        # Links that have no time of their own hold at every origin.
+        return table.append_column("timestamp", pa.repeat(EARLIEST_MS, len(table)))
     time_at = wide_time_column(table)
     return table if time_at is None else melt(table, time_at, rate_heading)
 
 
 def from_pandas(frame: pd.DataFrame) -> pa.Table:
-    """A named index becomes columns. So does a nameless one, where no column holds the times."""
+    """An index of times, or a named one, becomes a column. So does any other if the times must be in it."""
     if frame.columns.nlevels > 1:
         raise MeshcastError("The table's columns have several levels: stack it, to get a record's columns.")
     headings = list(map(str, frame.columns))
     columns: list[pd.Series[Any] | pd.Index[Any]] = [column for _, column in frame.items()]
+    needs_no_times = not {"timestamp", "target"}.isdisjoint(map(field_of, headings))
     for level, name in enumerate(frame.index.names):
         index = frame.index.get_level_values(level)
         if isinstance(index, pd.PeriodIndex):
             index = index.to_timestamp()
-        is_time = isinstance(index, pd.DatetimeIndex) or not (name or isinstance(index, pd.RangeIndex))
-        if is_time and not any(field_of(heading) == "timestamp" for heading in headings):
+        is_row_number = isinstance(index, pd.RangeIndex) or needs_no_times
+        if isinstance(index, pd.DatetimeIndex) or (name is None and not is_row_number):
             name = "timestamp"
         if name is not None and str(name) not in headings:
             headings.append(str(name))
@@ -89,6 +96,8 @@ def wide_time_column(table: pa.Table) -> int | None:
 
 def melt(table: pa.Table, time_at: int, rate_heading: str) -> pa.Table:
     """A piece for each router. Unless it has gaps, it shares its memory with the wide table."""
+    if twice := [name for name, count in Counter(table.column_names).items() if count > 1]:
+        raise MeshcastError(f"Two of the table's columns are called {twice[0]!r}: give each router one.")
     pieces, first = [], pa.array(np.zeros(len(table), np.int32))
     for at, (heading, column) in enumerate(zip(table.column_names, table.columns, strict=True)):
         if at == time_at:

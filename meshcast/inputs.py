@@ -16,7 +16,7 @@ from models.context import DAY, Horizon
 from streams.batch import Batch, Readings, Refusal
 from streams.errors import MeshcastError, MeshcastWarning
 from streams.ingest.inputs import Inputs, read_inputs
-from streams.ingest.options import FORMATS, LINE_BITS, Options
+from streams.ingest.options import CHOICES, FORMATS, LINE_BITS, Options
 from streams.ingest.sightings import UNKNOWN_NEIGHBOR
 from streams.rounds.mesh import Mesh
 from streams.rounds.replay import cut_at
@@ -83,7 +83,12 @@ class Recording:
             raise MeshcastError(
                 f"window_s cannot be {window_s!r}: an hour must hold a whole number of windows."
             )
-        if options.get("inventory"):
+        for name, choices in CHOICES.items():
+            if options.get(name) not in (None, *choices):
+                raise MeshcastError(
+                    f"{name} cannot be {options[name]!r}: choose one of {', '.join(choices)}."
+                )
+        if options.get("inventory") is not None:
             options["inventory"] = Path(options["inventory"])
         settings, chosen = Settings.from_environment(), Options(**options)
         inputs = read_inputs([as_readable(source, chosen) for source in sources], chosen)

@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from meshcast.inputs import plural
 from models.context import QUANTILES
 from schemas.columns import Mask, Singles
 from schemas.times import iso
@@ -41,7 +42,7 @@ class Forecast:
 
     def __repr__(self) -> str:
         parts = (
-            f"{len(each.routers):,} routers and {len(each.links):,} links of {each.mesh!r},"
+            f"{plural(len(each.routers), 'router')} and {plural(len(each.links), 'link')} of {each.mesh!r},"
             f" {each.horizon.steps} steps of {each.step_s} s from {iso(each.origin_s)}"
             for each in self._rounds
         )

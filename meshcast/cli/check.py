@@ -13,8 +13,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from meshcast.cli.check_report import WindowTally, describe_files, describe_mesh, paragraph
     from meshcast.inputs import Recording, concerns, require_usable
+    from streams.rounds.mesh import Mesh
 
-    recording, tallies = Recording.read_quietly(args.inputs, **reading(args)), {}
+    recording = Recording.read_quietly(args.inputs, **reading(args))
+    tallies: dict[Mesh, WindowTally] = {}
     inputs, notes = recording.inputs, list(concerns(recording.inputs))
     print(paragraph("Read", describe_files(inputs)))
     for mesh, windows in recording.load(store=True, report=notes.append):

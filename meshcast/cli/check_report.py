@@ -74,7 +74,7 @@ def describe_files(inputs: Inputs) -> list[str]:
 
 def describe_mesh(mesh: Mesh, tally: WindowTally, every_link: bool) -> Iterator[tuple[str, list[str]]]:
     stretches, links = tally.stretches(), mesh.links.snapshot()
-    reporting, linked = set(mesh.traffic.index.routers), set(links.routers[links.ends].flat)
+    reporting, linked = set(mesh.traffic.index.routers), set(links.routers[links.ends].ravel())
     routers = reporting | set(links.routers)
     yield "Routers", [f"{len(routers):,}: {len(reporting):,} with traffic, {len(linked):,} with links"]
     if reporting:

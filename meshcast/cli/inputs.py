@@ -6,7 +6,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from streams.ingest.options import FORMATS, Options
+from streams.ingest.options import CHOICES, FORMATS, Options
 
 DEFAULT_MESH_MEANS = "the mesh of records that name none"
 
@@ -17,11 +17,9 @@ def add_input_arguments(parser: argparse.ArgumentParser, mesh_means: str = DEFAU
     )
     group = add_source_arguments(parser, mesh_means=mesh_means)
     group.add_argument("--node-id", metavar="ID", help="the router of files that name none")
+    group.add_argument("--dates", choices=CHOICES["dates"], help="how to read 01/02/24")
     group.add_argument(
-        "--dates", choices=("day-first", "month-first", "year-first"), help="how to read 01/02/24"
-    )
-    group.add_argument(
-        "--decimal", choices=("point", "comma"), help="the decimal mark, where 1,234 is unclear"
+        "--decimal", choices=CHOICES["decimal"], help="the decimal mark, where 1,234 is unclear"
     )
     group.add_argument(
         "--timezone", metavar="ZONE", help="of a table's times that have no offset (default: UTC)"

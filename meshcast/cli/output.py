@@ -57,7 +57,9 @@ def table_file(path: Path | None) -> Iterator[Callable[[pa.Table], None]]:
     from pyarrow.parquet import ParquetWriter
 
     prepare_output(path)
-    partial, waiting, writers = path.with_name(f".{path.name}.partial"), [], []
+    partial = path.with_name(f".{path.name}.partial")
+    waiting: list[pa.Table] = []
+    writers: list[CSVWriter | ParquetWriter] = []
 
     def flush() -> None:
         table = pa.concat_tables(waiting)

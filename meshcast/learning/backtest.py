@@ -47,7 +47,7 @@ class Backtester:
             columns = np.searchsorted(self.node_ids, round.routers.node_id)
             total[:, columns] = round.routers.quantiles[:, 0].transpose(2, 0, 1)
             forecasts = {each.name: each.forecast(panel.context(row))[:, :, 0] for each in BASELINES}
-            held = ~np.isfinite(total).all(axis=(0, 2))
+            held = np.isnan(total[0, :, 0])
             for name, each in (forecasts | {self.model.name: total}).items():
                 hold_last(each, last)
                 self._sums[name] = self._sums[name] + router_sums(each, actual, last)

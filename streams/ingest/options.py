@@ -28,6 +28,11 @@ FORMATS = (
     "batadv-vis",
     "openwifimap",
 )
+CHOICES = {
+    "format": FORMATS,
+    "dates": ("day-first", "month-first", "year-first"),
+    "decimal": ("point", "comma"),
+}
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,5 @@
 import csv
+import re
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 
 import meshcast
 from tests.api.meshes import START, M, by_pair, steady, topology, totals
+from tests.support.pipeline import ROOT
 
 QUANTILES = ["p10", "p50", "p90", "p99"]
 NEXT_HOPS = {"a": "gw", "b": "a", "c": "b"}
@@ -79,15 +81,15 @@ def test_coarse_rows_get_advice_for_the_hour_and_fitting_windows_for_the_day(wid
 
 
 def test_any_name_is_a_router_in_a_wide_table_and_a_gap_is_no_refusal(wide):
-    names = ["host", 7, "10.0.0.1:9100"]
+    names = ["host", "date", "10.0.0.1:9100"]
     wide.iloc[100:200, 0] = np.nan
     windows = meshcast.windows(wide.set_axis(names, axis=1))
     assert windows.groupby("node_id", observed=True).size().to_dict() == {
         "host": 476,
-        "7": 576,
+        "date": 576,
         names[2]: 576,
     }
-    np.testing.assert_allclose(windows[windows.node_id == "7"].total_bps, wide["roof-1"])
+    np.testing.assert_allclose(windows[windows.node_id == "date"].total_bps, wide["roof-1"])
 
 
 def test_options_say_the_unit_the_zone_and_the_window(wide):
@@ -118,6 +120,8 @@ def test_a_bad_row_is_a_warning_and_costs_nothing_else(long):
         (lambda: meshcast.forecast(TRAFFIC, horizon="week"), "choose 'hour' or 'day'"),
         (lambda: meshcast.forecast(TRAFFIC, origin="soon"), "origin cannot be 'soon'"),
         (lambda: meshcast.forecast(TRAFFIC, origin="2023-01-01"), "no traffic in the two weeks before"),
+        (lambda: meshcast.forecast(steady(9, a=1)[["a", "a"]]), "columns are called 'a'"),
+        (lambda: meshcast.forecast(TRAFFIC, dates="us"), "dates cannot be 'us'"),
         (lambda: meshcast.forecast(TRAFFIC, window_s=7), "whole number of windows"),
         (lambda: meshcast.forecast(TRAFFIC, LINKS).what_if(("a", "b")), "as a pair"),
         (lambda: meshcast.forecast(TRAFFIC, LINKS).what_if(fail_routers=["z"]), "no router called 'z'"),
@@ -176,6 +180,26 @@ def test_the_graph_is_a_row_for_each_link():
         "b-c": 20,
         "b-gw": 25,
     }
+
+
+def test_links_with_no_times_hold_throughout_and_a_graph_can_be_passed_back():
+    links = pd.DataFrame(
+        {"source": ["gw", "x", "b"], "target": ["a", "y", "a"], "capacity_bps": [M, 2 * M, 3 * M]}
+    )
+    graph = meshcast.graph(TRAFFIC, links[links.source != "x"])
+    assert by_pair(graph, "capacity_bps", M) == {"a-b": 3, "a-gw": 1}
+    assert len(meshcast.graph(TRAFFIC, links)) == len(meshcast.graph(links)) == 3
+    early = meshcast.forecast(TRAFFIC, graph, origin=START + pd.Timedelta("5min"))
+    assert by_pair(early.links, "capacity_bps", M) == {"a-b": 3, "a-gw": 1}
+
+
+def test_the_manual_s_examples_run():
+    manual = (ROOT / "docs" / "python.md").read_text()
+    first, *others = re.findall(r"(?s)```python\n(.*?)```", manual)
+    plt.switch_backend("agg")
+    exec("".join(["import meshcast\n", *others, first]), names := {})
+    plt.close("all")
+    assert names["result"].routers.p50[0] == pytest.approx(9 * M, rel=0.05)
 
 
 def test_a_plot_shows_the_history_the_median_and_the_capacity():
