@@ -1,5 +1,6 @@
 """Every series' past: its windows for two weeks, and each hour's busiest window for six."""
 
+from collections.abc import Iterator
 from copy import copy
 from enum import IntEnum
 from typing import Any, NamedTuple, Self
@@ -19,6 +20,7 @@ PEAK_HOURS = PEAK_HISTORY_S // 3600
 KNOWN_SHARE = 0.75
 # Once a mesh's pages take more than this, the oldest are packed into a third of their size.
 EXACT_BYTES = 256 << 20
+BLOCK_CELLS = 16_384
 
 # Where only a total is known, rx holds it and tx is NaN.
 CELL = np.dtype(
@@ -129,6 +131,9 @@ class Page(NamedTuple):
         return page
 
 
+NO_PAGE = Page(None, np.zeros((1, PAGE_WINDOWS), PACKED))
+
+
 def by_page(pages: Ints) -> tuple[Ints, list[tuple[int, slice]]]:
     """An order that groups these numbers of pages, and each page with its stretch of that order."""
     order = sorting(pages)
@@ -187,15 +192,9 @@ class Pages(dict[int, Page]):
     def read(self, steps: Ints, lags: Ints, series: Ints) -> tuple[Singles, Mask]:
         """Values [step, series, feature] and which were observed, less what drew on `lags` later windows."""
         values = np.empty((3, len(steps), len(series)), np.float32)
-        observed = np.zeros(values.shape[1:], bool)
-        order, stretches = by_page(steps // PAGE_WINDOWS)
-        slot, limit = steps[:, None] % PAGE_WINDOWS, lags[:, None].clip(0, 255).astype(np.uint8)
-        for number, stretch in stretches:
-            at = order[stretch]
-            if (page := self.get(number)) is None:
-                values[:, at] = np.nan
-                continue
-            rx, tx, status, lookahead = fields(page.cells.take(page.rows(series) * PAGE_WINDOWS + slot[at]))
+        observed, limit = np.empty(values.shape[1:], bool), lags[:, None].clip(0, 255).astype(np.uint8)
+        for at, cells in self.blocks(steps, series):
+            rx, tx, status, lookahead = fields(cells)
             status *= lookahead < limit[at]
             observed[at] = is_observed = status == WindowStatus.OBSERVED.value
             if not is_observed.all():
@@ -203,6 +202,19 @@ class Pages(dict[int, Page]):
                 rx[is_gap] = tx[is_gap] = np.nan
             values[0, at], values[1, at], values[2, at] = features(rx, tx)
         return np.moveaxis(values, 0, -1), observed
+
+    def blocks(self, steps: Ints, series: Ints) -> Iterator[tuple[Ints, NDArray[Any]]]:
+        """Some of the steps, with their cells [step, series] as stored: as many pages as fit in the cache."""
+        order, stretches = by_page(steps // PAGE_WINDOWS)
+        slot, found, start = steps[order, None] % PAGE_WINDOWS, list[NDArray[Any]](), 0
+        pages = [self.get(number, NO_PAGE) for number, _ in stretches]
+        for (_, at), page, following in zip(stretches, pages, [*pages[1:], None], strict=False):
+            found.append(raw(page.cells.take(page.rows(series) * PAGE_WINDOWS + slot[at])))
+            is_last_alike = following is None or following.cells.itemsize != page.cells.itemsize
+            if is_last_alike or (at.stop - start) * len(series) >= BLOCK_CELLS:
+                cells = np.concatenate(found) if len(found) > 1 else found[0]
+                yield order[start : at.stop], cells.view(page.cells.dtype)
+                found, start = [], at.stop
 
     def drop(self, numbers: list[int]) -> None:
         for number in numbers:
