@@ -25,7 +25,8 @@ function period({ origin, step_s: stepS, window_s: windowS, sent_at: sentAt }, i
   const endMs = Date.parse(origin) + 1000 * stepS * (isDay ? 24 : 12);
   const step = isDay ? `each hour's busiest ${duration(windowS)}` : `in steps of ${duration(windowS)}`;
   const age = duration(Math.max(0, Date.now() - Date.parse(sentAt)) / 1000);
-  return `Forecast for ${moment(origin)} to ${moment(endMs)}, ${step}. Updated ${age} ago. Times are in ${zone(origin)}.`;
+  const updated = isDay ? "Made once an hour" : `Updated ${age} ago`;
+  return `Forecast for ${moment(origin)} to ${moment(endMs)}, ${step}. ${updated}. Times are in ${zone(origin)}.`;
 }
 
 // What is wrong with the workers, or with this mesh. Another mesh's troubles are left to its own page.
