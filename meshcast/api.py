@@ -18,7 +18,7 @@ import pyarrow as pa
 
 from meshcast.inputs import NO_LINKS, NO_WINDOWS, Input, ReadOptions, Recording, read_graphs, warn
 from meshcast.planning import Plan, plan_mesh
-from meshcast.results import Backtest, Forecast, graph_table, to_frame, window_table
+from meshcast.results import Backtest, Forecast, graph_table, to_frame, window_frame
 from models.context import DAY, HORIZONS, Forecaster, Horizon
 from schemas.times import EARLIEST_MS, LATEST_MS, iso, to_ms
 from streams.errors import MeshcastError
@@ -68,8 +68,7 @@ def forecast(
 
 def windows(*inputs: Input, **options: Unpack[ReadOptions]) -> pd.DataFrame:
     """What each router carried in each window, once its counters have been repaired and its ports summed."""
-    parts = Recording.read(inputs, **options).windows()
-    return to_frame(pa.concat_tables([window_table(mesh, windows) for mesh, windows in parts]))
+    return window_frame(Recording.read(inputs, **options).windows())
 
 
 def graph(*inputs: Input, **options: Unpack[ReadOptions]) -> pd.DataFrame:

@@ -5,8 +5,10 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
+from inspect import currentframe
+from itertools import chain, takewhile
 from pathlib import Path
+from traceback import walk_stack
 from typing import Any, Literal, Protocol, Self, TypedDict
 
 import numpy as np
@@ -56,7 +58,10 @@ class ReadOptions(TypedDict, total=False):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, MeshcastWarning, stacklevel=2)
+    """Python shows a warning's place, which should be the caller's own line."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(currentframe()))
+    ours = sum(1 for _ in takewhile(lambda name: name.startswith("meshcast."), modules))
+    warnings.warn(message, MeshcastWarning, stacklevel=ours + 1)
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,16 @@
 """What the Python API returns.
 
-Every result is laid out once, as an Arrow table. A caller gets it as a DataFrame, and a command writes it to
+A forecast is laid out once, as an Arrow table. A caller gets it as a DataFrame, and a command writes it to
 CSV or Parquet without loading pandas.
 """
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,12 +19,12 @@ from numpy.typing import NDArray
 
 from meshcast.inputs import plural
 from models.context import QUANTILES
-from schemas.columns import Mask, Singles
+from schemas.columns import Mask, Singles, run_starts
 from schemas.times import iso
 from streams.errors import MeshcastError
 from streams.rounds.mesh import Mesh
 from streams.rounds.round import Round
-from streams.series.history import COVERAGE_STEPS, features, to_cells
+from streams.series.history import COVERAGE_STEPS, Cells, features, to_cells
 from streams.series.windows import Windows, WindowStatus
 from topology.links import SOURCES, Links
 
@@ -198,26 +200,50 @@ def link_table(round: Round) -> pa.Table:
     )
 
 
-def window_table(mesh: Mesh, windows: Windows) -> pa.Table:
-    """Names are held once each, since there may be a hundred million rows."""
-    cells, (routers, router) = to_cells(windows), np.unique(windows.owner, return_inverse=True)
-    total, rx, tx = features(cells["rx"], cells["tx"])
+def window_frame(parts: Iterable[tuple[Mesh, Windows]]) -> pd.DataFrame:
+    """There may be a hundred million rows, so names are categories.
 
-    def looked_up(codes: NDArray[Any], names: Iterable[Any]) -> pa.Array:
-        return pa.DictionaryArray.from_arrays(codes, as_text(names))
+    Windows wait as the history's small cells until the readings have been used up and freed.
+    """
+    import pandas as pd
 
-    return pa.table(
-        {
-            "node_id": looked_up(router.astype(np.int32), mesh.traffic.index.node_ids(routers)),
-            "start": as_times(windows.number * mesh.window_s),
-            "rx_bps": rx,
-            "tx_bps": tx,
-            "total_bps": total,
-            "coverage": cells["coverage"] / np.float32(COVERAGE_STEPS),
-            "status": looked_up(windows.status.astype(np.int8), (each.name.lower() for each in WindowStatus)),
-            "mesh": looked_up(np.zeros(len(windows), np.int8), [mesh.name]),
-        }
+    routers: list[tuple[str, str, int]] = []
+    waiting: deque[tuple[NDArray[np.uint32], Cells, int]] = deque()
+    for mesh, windows in parts:
+        starts = run_starts(windows.owner)
+        node_ids, counts = (
+            mesh.traffic.index.node_ids(windows.owner[starts]),
+            np.diff(starts, append=len(windows)),
+        )
+        routers += zip(repeat(mesh.name), node_ids, counts)
+        waiting.append((windows.number.astype(np.uint32), to_cells(windows), mesh.window_s))
+    names = pd.DataFrame(routers, columns=["mesh", "node_id", "rows"]).astype({"rows": int})
+    count, done = names["rows"].sum(), 0
+    start_ms, status, numbers = (
+        np.empty(count, np.int64),
+        np.empty(count, np.int8),
+        np.empty((4, count), np.float32),
     )
+    while waiting:
+        number, cells, window_s = waiting.popleft()
+        rows, done = slice(done, done + len(cells)), done + len(cells)
+        start_ms[rows], status[rows] = number * np.int64(1000 * window_s), cells["status"]
+        numbers[:, rows] = *features(cells["rx"], cells["tx"]), cells["coverage"] / COVERAGE_STEPS
+    node_id, mesh_name = (
+        pd.Categorical(names[name]).repeat(names["rows"].to_numpy()) for name in ("node_id", "mesh")
+    )
+    total, rx, tx, coverage = numbers
+    columns = {
+        "node_id": node_id,
+        "start": pd.DatetimeIndex(start_ms, dtype="datetime64[ms, UTC]", copy=False),
+        "rx_bps": rx,
+        "tx_bps": tx,
+        "total_bps": total,
+        "coverage": coverage,
+        "status": pd.Categorical.from_codes(status, pd.Index([each.name.lower() for each in WindowStatus])),
+        "mesh": mesh_name,
+    }
+    return pd.DataFrame(columns, copy=False)
 
 
 def graph_table(mesh: str, links: Links) -> pa.Table:

@@ -102,8 +102,11 @@ def test_options_say_the_unit_the_zone_and_the_window(wide):
 def test_a_bad_row_is_a_warning_and_costs_nothing_else(long):
     long = long.astype({"bps": object})
     long.loc[5, "bps"] = "broken"
-    with pytest.warns(meshcast.MeshcastWarning, match="Refused 1 record of 'gw', first at table 1, row 6"):
+    with pytest.warns(
+        meshcast.MeshcastWarning, match="Refused 1 record of 'gw', first at table 1, row 6"
+    ) as caught:
         assert (meshcast.windows(long).status == "observed").sum() == len(long) - 1
+    assert caught[0].filename == __file__
 
 
 @pytest.mark.parametrize(
