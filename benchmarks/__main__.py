@@ -54,7 +54,17 @@ def main() -> int:
     exit_on_termination()
     logging.getLogger("aiokafka").setLevel(logging.ERROR)
     results: dict[str, list[report.Row]] = {}
+
+    def finish() -> None:
+        minutes = (time.monotonic() - began_s) / 60
+        conditions = f"{report.hardware()}; load average {load:.1f} at the start; {minutes:.0f} minutes."
+        print(conditions)
+        if results and args.scale == 1:
+            report.write(results, list(SECTIONS), conditions)
+
     with ExitStack() as stack:
+        # An interrupted run still keeps the sections that it has finished.
+        stack.callback(finish)
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="meshcast-bench-")))
         broker = args.broker or stack.enter_context(LocalBroker(folder / "kafka")).address
         rig = Rig(broker, folder, args.scale, args.broker_folder if args.broker else folder / "kafka/topics")
@@ -62,11 +72,6 @@ def main() -> int:
             report.note(f"== {name}, at {time.monotonic() - began_s:.0f} s")
             results[name] = list(run_section(name, rig))
             print(*results[name], sep="\n", flush=True)
-    minutes = (time.monotonic() - began_s) / 60
-    conditions = f"{report.hardware()}; load average {load:.1f} at the start; {minutes:.0f} minutes."
-    print(conditions)
-    if args.scale == 1:
-        report.write(results, list(SECTIONS), conditions)
     return int(any(row.meets[1] is False for rows in results.values() for row in rows))
 
 

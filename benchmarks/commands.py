@@ -84,10 +84,11 @@ def measure(rig: Rig) -> Iterator[Row]:
     runs, rows = [], []
     for routers, days in (SIZES[0], (max(rig.sized(SIZES[1][0]), 40), SIZES[1][1])):
         dataset, size = rig.folder / f"dataset-{days}", ["--routers", routers, "--days", days, "--seed", SEED]
+        # Both versions read the released one's data sets.
         metered(
-            CURRENT.command("simulate", *map(str, size), "--out", dataset),
+            released().command("simulate", *map(str, size), "--out", dataset),
             rig.folder / "output",
-            CURRENT.environment(),
+            released().environment(),
         )
         rows.append(pq.read_metadata(dataset / "traffic.parquet").num_rows)
         runs.append([run_all(rig, version, dataset, routers, rows[-1]) for version in (CURRENT, released())])

@@ -64,7 +64,8 @@ def write(results: Mapping[str, list[Row]], order: Sequence[str], conditions: st
     page, is_whole = DOC.read_text(), results.keys() >= set(order)
 
     def replace(block: str, new: Callable[[str], str]) -> str:
-        return re.sub(rf"(?s)(?<=<!-- {block} -->\n).*?(?=<!-- end -->)", lambda old: new(old[0]), page)
+        pattern = rf"(?s)(?<=<!-- {block} -->\n).*?(?=<!-- end -->)"
+        return re.sub(pattern, lambda old: new(old[0]), page, count=1)
 
     def table(old: str, leads: bool) -> str:
         lines = [HEADINGS]
@@ -76,7 +77,7 @@ def write(results: Mapping[str, list[Row]], order: Sequence[str], conditions: st
 
     page = replace("leading rows", lambda old: table(old, leads=True))
     page = replace("other rows", lambda old: table(old, leads=False))
-    apart = f"The rows of {', '.join(f'`{name}`' for name in results)} are from a run of their own: "
+    apart = f"The rows of {', '.join(f'`{name}`' for name in results)} are from one run: "
     DOC.write_text(replace("conditions", lambda old: f"{'' if is_whole else old + apart}{conditions}\n"))
 
 
