@@ -25,9 +25,9 @@ from streams.errors import MeshcastError
 MIN_ORIGINS = 200
 VALIDATION_SHARE = 0.2
 MAX_VALIDATION_S = 21 * 86_400
-# The day ahead is judged on a day for each stretch and one more, and trains on at least as many.
-MIN_DAY_VALIDATION = (STRETCHES + 1) * DAY.steps
-MIN_DAYS = 20
+# The day ahead is judged on two weeks, since a gain on one may be that week's alone, and trains on about two.
+MIN_DAY_VALIDATION = 14 * DAY.steps
+MIN_DAYS = 27
 DAY_TIME_SHARE = 0.25
 # About a hundredth of one CPU core's time for each pass.
 VALIDATION_SERIES_PER_S = {"tuning": 100, "scratch": 15}

@@ -12,8 +12,8 @@ from models.metrics import P10, P90, Floats, Scores, router_sums, scores
 STRETCHES = 8
 # Student's t with seven degrees of freedom passes this by chance four times in a hundred.
 STANDARD_ERRORS = 2.0
-# A day-ahead span holds few days, and a gain on one week lasts less often into the next.
-MIN_GAIN = {HOUR: 0.005, DAY: 0.02}
+# A day-ahead span holds few days, so a gain of a few percent on it can turn into a loss afterwards.
+MIN_GAIN = {HOUR: 0.005, DAY: 0.05}
 HONEST_COVERAGE = 0.76, 0.84
 HONEST_ABOVE_P99 = 0.005, 0.02
 # A share measured on a few thousand targets wobbles by about this part of its band.

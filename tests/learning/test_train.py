@@ -62,7 +62,7 @@ def test_gain_that_narrows_honest_intervals_is_refused(verdict):
 
 
 def test_training_and_validation_share_no_target(make_panel, traffic):
-    panel = make_panel(np.tile(traffic, (6, 1)))
+    panel = make_panel(np.tile(traffic, (8, 1)))
     for each, steps in (panel, 12), (panel.peaks(), 24):
         training, validation = train.split(each)
         assert training[-1] + steps == validation[0]
@@ -123,7 +123,7 @@ def test_fine_tuning_that_helps_replaces_the_starting_model(meshcast, make_datas
     _, output, _ = meshcast("train", make_dataset(traffic), "--model", start, "--out", tmp_path / "model")
     assert "Kept the fine-tuned model" in output
     assert not store.load(tmp_path / "model").head.out.bias.equal(biased.head.out.bias)
-    assert "Unchanged: tuning it takes 21 days" in output
+    assert "Unchanged: tuning it takes 28 days" in output
 
 
 @pytest.mark.parametrize(("rate", "kept"), [(1e-3, "fine-tuned"), (0.3, "starting")])
@@ -137,8 +137,8 @@ def test_day_ahead_is_tuned_too_unless_that_does_harm(
         # The last outputs move each quantile by a share of the interval's width.
         day.mixer.head.bias[-4:] += 3 * (kept == "fine-tuned")
     store.save(hour, start := tmp_path / "start", day=day)
-    weeks = np.tile(traffic[:, :2], (6, 1)) * np.random.default_rng(0).lognormal(
-        0, 0.05, (6 * len(traffic), 2)
+    weeks = np.tile(traffic[:, :2], (8, 1)) * np.random.default_rng(0).lognormal(
+        0, 0.05, (8 * len(traffic), 2)
     )
     _, output, _ = meshcast("train", make_dataset(weeks), "--model", start, "--out", tmp_path / "model")
     assert f"Kept the {kept} model" in output.split("A day ahead")[1]
