@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from models import store
-from models.context import DAY, FEATURES, QUANTILES, Context, Forecaster
+from models.context import DAY, FEATURES, QUANTILES, Context, Horizon
 from models.device import choose_device
 from models.errors import ModelError
 from models.network import Network, NetworkInput
@@ -28,8 +28,11 @@ class NetworkForecaster:
     def day(self) -> Network:
         return (self._own_day or store.bundled_day()).to(self.network.device).eval()
 
+    def network_for(self, horizon: Horizon) -> Network:
+        return self.day if horizon == DAY else self.network
+
     def forecast(self, context: Context) -> NDArray[np.float32]:
-        network, nodes = self.day if context.horizon == DAY else self.network, len(context.node_ids)
+        network, nodes = self.network_for(context.horizon), len(context.node_ids)
         result = np.empty((context.horizon.steps, nodes, len(FEATURES), len(QUANTILES)), np.float32)
         if nodes:
             self._check(network, context)
@@ -69,7 +72,7 @@ def _predict(network: Network, context: Context) -> torch.Tensor:
     return network.predict(read, len(context.node_ids))
 
 
-def load_forecaster(path: Path | None = None, device: str | None = None) -> Forecaster:
+def load_forecaster(path: Path | None = None, device: str | None = None) -> NetworkForecaster:
     """The model in `path`, or the bundled one, on `device`, or on CUDA if there is a GPU that works."""
     network, day = store.load_horizons(path)
     return NetworkForecaster(network.to(choose_device(device)), day)

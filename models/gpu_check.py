@@ -13,10 +13,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from models import store
-from models.context import Context
+from models.context import HORIZONS, Context, Horizon
 from models.errors import ModelError
-from models.forecaster import NetworkForecaster
+from models.forecaster import load_forecaster
 from models.network import Network, NetworkInput
 
 SIZES = 213, 10_000, 100_000
@@ -27,9 +26,10 @@ MAX_MEAN_GAP, MAX_RARE_GAP = 0.002, 0.02
 
 def sample_context(network: Network, routers: int) -> Context:
     """A ring of routers with a daily rhythm, noise and gaps, holding only the windows `network` reads."""
-    rng, lags = np.random.default_rng(0), network.lags(WINDOW_S)
+    step_s = network.horizon.step_s or WINDOW_S
+    rng, lags = np.random.default_rng(0), network.lags(step_s)
     kinds = min(routers, 1000)
-    phase = 2 * np.pi * lags[:, None, None] * WINDOW_S / 86_400 + rng.normal(0, 0.3, (kinds, 1))
+    phase = 2 * np.pi * lags[:, None, None] * step_s / 86_400 + rng.normal(0, 0.3, (kinds, 1))
     noise = rng.normal(0, 0.2, (lags.max() + 1, kinds, 2))[lags]
     rates = np.exp(np.sin(phase) + noise + rng.normal(14, 2, (kinds, 2))).astype(np.float32)
     rates[rng.random(rates.shape[:2]) < 0.02] = np.nan
@@ -41,9 +41,8 @@ def sample_context(network: Network, routers: int) -> Context:
     def read(_: NDArray[np.int64], nodes: slice) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
         return values[:, nodes].copy(), observed[:, nodes].copy()
 
-    return Context(
-        [str(n) for n in range(routers)], 0, WINDOW_S, read, edges, np.full(len(source), 0.2, np.float32)
-    )
+    weights = np.full(len(source), 0.2, np.float32)
+    return Context([str(n) for n in range(routers)], 0, step_s, read, edges, weights, network.horizon)
 
 
 def median_ms(work: Callable[[], object], repeats: int = 5) -> float:
@@ -61,13 +60,13 @@ def resident_ms(network: Network, context: Context) -> float:
     """A round whose input is already on the GPU, and whose output stays there."""
     routers = len(context.node_ids)
     arrays = (
-        *context.read(network.lags(WINDOW_S), slice(None)),
+        *context.read(network.lags(context.window_s), slice(None)),
         np.zeros(1, np.int64),
         context.edges,
         context.weights,
     )
     history, observed, origin_s, edges, weights = (torch.as_tensor(array, device="cuda") for array in arrays)
-    whole = NetworkInput(history[None], observed[None], origin_s, WINDOW_S, edges, weights)
+    whole = NetworkInput(history[None], observed[None], origin_s, context.window_s, edges, weights)
 
     def read(nodes: slice) -> NetworkInput:
         return replace(whole, history=whole.history[:, :, nodes], observed=whole.observed[:, :, nodes])
@@ -76,20 +75,19 @@ def resident_ms(network: Network, context: Context) -> float:
         return median_ms(lambda: network.predict(read, routers))
 
 
-def check(path: Path | None, routers: int) -> bool:
-    cpu, gpu = NetworkForecaster(store.load(path)), NetworkForecaster(store.load(path).cuda())
-    context = sample_context(cpu.network, routers)
+def check(path: Path | None, horizon: Horizon, routers: int) -> bool:
+    cpu, gpu = (load_forecaster(path, device) for device in ("cpu", "cuda"))
+    network = gpu.network_for(horizon)
+    context = sample_context(network, routers)
     torch.cuda.reset_peak_memory_stats()
     expected, found = cpu.forecast(context), gpu.forecast(context)
     memory_gib = torch.cuda.max_memory_allocated() / 2**30
-    gap = np.abs(found - expected) / (expected + expected[..., 1:2] * 0.1 + 1)
-    mean_gap, rare_gap, repeats = (
-        gap.mean(),
-        np.quantile(gap, 0.999),
-        np.array_equal(found, gpu.forecast(context)),
-    )
+    # The day ahead leaves rx and tx empty. Any other NaN makes the gap NaN, which fails the check.
+    gap = (np.abs(found - expected) / (expected + expected[..., 1:2] * 0.1 + 1))[np.isfinite(expected)]
+    mean_gap, rare_gap = gap.mean(), np.quantile(gap, 0.999)
+    repeats = np.array_equal(found, gpu.forecast(context), equal_nan=True)
     print(
-        f"{routers:>7} routers: {resident_ms(gpu.network, context):.1f} ms on the GPU, "
+        f"{horizon.name:>4}, {routers:>6} routers: {resident_ms(network, context):.1f} ms on the GPU, "
         f"{median_ms(lambda: gpu.forecast(context), 3):.1f} ms from and to host memory, "
         f"{memory_gib:.2f} GiB; gap to CPU {mean_gap:.3%} mean, {rare_gap:.3%} at p99.9; "
         f"repeats exactly: {repeats}"
@@ -103,7 +101,7 @@ def main() -> None:
     path = Path(sys.argv[1]) if sys.argv[1:] else None
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
     try:
-        passed = [check(path, routers) for routers in SIZES]
+        passed = [check(path, horizon, routers) for horizon in HORIZONS.values() for routers in SIZES]
     except ModelError as error:
         sys.exit(str(error))
     if not all(passed):

@@ -84,7 +84,8 @@ class Mixer(nn.Module):
         weights = (2 * out[: self.mixed].view_as(sources).clamp(-10, 10) + absent).softmax(0)
         mixed: Tensor = (weights * sources).sum(0)
         mixed = mixed + 0.3 * out[self.mixed :] * ((mixed[2] - mixed[0]).abs() + 0.05)
-        return mixed.permute(1, 2, 0).contiguous().sort(2).values
+        ordered: Tensor = mixed.permute(1, 2, 0).contiguous().sort(2).values
+        return ordered
 
 
 class Analogues(nn.Module):
