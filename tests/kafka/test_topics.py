@@ -21,9 +21,11 @@ def test_workers_starting_together_create_every_topic(pipeline):
     policies = {name: pipeline.config(name)["cleanup.policy"] for name in names}
     deleting = ["traffic", "antennas", "channels", "routes", "windows", "predictions", "alerts"]
     compacted = ["predictions.latest", "rounds", "topology", "state-changelog", "graph-changelog"]
-    assert policies == dict.fromkeys(
-        [*deleting, "dead-letters", "batches", "archive", "dashboard"], "delete"
-    ) | dict.fromkeys(compacted, "compact") | dict.fromkeys(["links", "day-ahead"], "compact,delete")
+    assert policies == {
+        **dict.fromkeys([*deleting, "dead-letters", "batches", "archive", "dashboard"], "delete"),
+        **dict.fromkeys(compacted, "compact"),
+        **dict.fromkeys(["links", "day-ahead", "alerts.all"], "compact,delete"),
+    }
 
 
 @pytest.mark.parametrize("config", [{}, {"cleanup.policy": "compact,delete"}])

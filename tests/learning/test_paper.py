@@ -9,7 +9,7 @@ import torch
 from models.baselines.st_chebnet import chebyshev_terms
 from models.errors import ModelError
 from models.paper import graphs, timesnet
-from models.paper.network import Alignment
+from models.paper.network import BranchFusion
 from models.paper.protocol import MAX_ROUTERS, interpolate
 from models.paper.stgc import TEGRU
 from models.registry import network_class
@@ -56,7 +56,7 @@ def test_gru_follows_equation_9():
 
 def test_alignment_follows_equations_13_to_16():
     torch.manual_seed(0)
-    align, (h, t) = Alignment("attention"), torch.randn(2, 5, 128)
+    align, (h, t) = BranchFusion("attention"), torch.randn(2, 5, 128)
     y, layer = torch.cat([h, t], 1), align.attention
     weights = layer.q_proj_weight.chunk(8), layer.k_proj_weight.chunk(8), layer.v_proj_weight.chunk(8)
     heads = [((h @ q.T) @ (t @ k.T).T / 4).softmax(1) @ (y @ v.T) for q, k, v in zip(*weights, strict=True)]

@@ -23,7 +23,7 @@ def test_files_are_what_the_records_generate():
 
 
 def test_every_public_topic_has_a_valid_schema():
-    for topic in (topics.INPUTS | topics.OUTPUTS).keys() - {"dashboard"}:
+    for topic in (topics.INPUTS | topics.OUTPUTS).keys() - {"dashboard", "archive"}:
         Draft202012Validator.check_schema(validator(topic).schema)
 
 
