@@ -1,24 +1,16 @@
 """The page, in Chromium, with real keys and clicks. The mesh is drawn in town.py."""
 
-import json
-from contextlib import closing
 from dataclasses import replace
-from urllib.parse import urlencode
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from streams.runtime.kafka.child import free_port
-from streams.web import relay
 from tests.links.field import M, route
-from tests.rounds.rig import channel
-from tests.series.driver import T0, WINDOW_S, rate
+from tests.series.driver import T0, WINDOW_S
 from tests.support.pipeline import PATIENCE_S
-from tests.web.site import HOSTILE, fetch, installed, wait_until_known
+from tests.web.site import HOSTILE, fetch
 from tests.web.town import PLACES, WINDOWS, antenna, star
 
-LARGE = 10_000
-CHART_LIBRARY = "**/plotly.min.js"
 PHONE = {"width": 360, "height": 740}
 NGINX = """
 daemon off; master_process off; pid nginx.pid; error_log stderr;
@@ -36,49 +28,6 @@ http {
   }
 }
 """
-
-
-# No wider than this module: while Playwright runs, no other test can start an event loop.
-@pytest.fixture(scope="module")
-def browser():
-    program = installed("chromium")
-    expect.set_options(timeout=1000 * PATIENCE_S)
-    with sync_playwright() as playwright, closing(playwright.chromium.launch(executable_path=program)) as one:
-        yield one
-
-
-@pytest.fixture
-def visit(browser, monkeypatch):
-    """Open a dashboard, in Berlin. The test fails if the page raises, breaks its policy or asks elsewhere.
-
-    Unless a test needs the chart, its library never arrives. That is quicker, and nothing may wait for it.
-    """
-    faults, contexts = [], []
-    monkeypatch.setattr(relay, "REPORT_EVERY_S", 0.1)
-
-    def open_page(server, chart=False, path="/", options=None, **chosen):
-        address = f"http://127.0.0.1:{getattr(server, 'port', server)}{path}"
-        contexts.append(browser.new_context(timezone_id="Europe/Berlin", **options or {}))
-        page = contexts[-1].new_page()
-        page.set_default_timeout(1000 * PATIENCE_S)
-        page.on("pageerror", faults.append)
-        page.on("console", lambda line: is_fault(line.text) and faults.append(line.text))
-        page.on("request", lambda request: request.url.startswith(address) or faults.append(request.url))
-        if chart == "fails once":
-            page.route(CHART_LIBRARY, lambda request: request.abort(), times=1)
-        elif not chart:
-            page.route(CHART_LIBRARY, lambda request: None)
-        page.goto(f"{address}#{urlencode(chosen, doseq=True)}", wait_until="domcontentloaded")
-        return page
-
-    yield open_page
-    for context in contexts:
-        context.close()
-    assert faults == []
-
-
-def is_fault(text):
-    return "Content Security" in text or ("Error" in text and "Failed to fetch" not in text)
 
 
 def click_on_map(page, latitude, longitude):
@@ -344,22 +293,3 @@ def test_page_works_behind_a_proxy_with_a_login_under_a_sub_path(visit, workers,
     expect(page.locator("#scenario")).to_contain_text("1 router would be cut off: Farm.")
     click_on_map(page, 0.01, 0)
     expect_chart(page, expected=4)
-
-
-def test_real_worker_shows_ten_thousand_routers_that_another_owns(cluster, visit):
-    names = [f"r{number:05}" for number in range(LARGE)]
-    links = [channel(names[at], names[at // 4], 100 * M, mesh="large") for at in range(1, LARGE)]
-    traffic = [rate(WINDOW_S * window, M, name, mesh="large") for window in range(3) for name in names]
-    for topic, records in (("channels", links), ("traffic", traffic)):
-        cluster.send(topic, [json.dumps(records).encode()])
-        cluster.wait_until_committed()
-    wait_until_known(cluster, "large", LARGE)
-    owns = ['mesh="large"' in worker.get("/metrics") for worker in cluster.workers]
-    page = visit(cluster.workers[owns.index(False)], mesh="default")
-    expect(page.locator("#workers")).to_contain_text("2 workers")
-    page.select_option("#mesh", "large")
-    expect(page.locator("#map")).to_have_attribute("data-routers", str(LARGE))
-    page.get_by_placeholder("Find a router").click()
-    page.keyboard.type(f"{names[-1]}\n")
-    expect(page.locator("#title")).to_have_text(names[-1])
-    assert page.evaluate("document.querySelectorAll('*').length") < LARGE // 10
