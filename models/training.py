@@ -138,6 +138,8 @@ class RecordedGradients(Gradients):
         for parameter in network.parameters():
             parameter.grad = torch.zeros_like(parameter)
         self.recordings: dict[Hashable, tuple[torch.cuda.CUDAGraph, TrainingBatch, Tensor]] = {}
+        # One recording runs at a time, so all can use the same working memory.
+        self.memory = torch.cuda.graph_pool_handle()
 
     def __call__(self, batch: TrainingBatch) -> Tensor:
         key = batch.inputs.window_s, *(tensor.shape for tensor in _tensors(batch))
@@ -158,7 +160,7 @@ class RecordedGradients(Gradients):
                 super().__call__(slots)
         torch.cuda.synchronize()
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
+        with torch.cuda.graph(graph, self.memory):
             loss = super().__call__(slots)
         return graph, slots, loss
 

@@ -5,6 +5,7 @@ It sees simulated traffic only, and needs nothing but torch, numpy and safetenso
 
 import argparse
 import sys
+import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -55,10 +56,11 @@ def main() -> None:
     parser.add_argument("--start", type=Path, help="go on from this model, and keep its other network")
     parser.add_argument("--routers", type=int, default=80_000, help="routers to simulate, up to 20 kB each")
     parser.add_argument("--steps", type=int, default=15_000)
+    parser.add_argument("--minutes", type=float, help="end after this long, simulation included, if sooner")
     parser.add_argument("--batch", type=int, default=1024, help="routers a step")
     parser.add_argument("--rate", type=float, default=1.5e-3)
     parser.add_argument("--seed", type=int, default=0)
-    args = parser.parse_args()
+    args, began_s = parser.parse_args(), time.monotonic()
     for_hour = args.horizon == HOUR.name
     if not for_hour and not args.start:
         parser.error("a model file needs a network for the hour ahead too; name one with --start")
@@ -73,16 +75,17 @@ def main() -> None:
     network.to(choose_device())
     with ProcessPoolExecutor() as workers:
         pool = SimulatedPool(network, args.routers, WINDOWS_S[network.horizon], args.seed, workers.map)
-    fit(
+    left_s = args.minutes and 60 * args.minutes - (time.monotonic() - began_s)
+    progress = fit(
         network,
         lambda rng: pool.draw(rng, args.batch, DIRECTION_SHARE),
-        TrainingPlan(steps=args.steps, rate=args.rate, seed=args.seed, hurried=True),
+        TrainingPlan(steps=args.steps, seconds=left_s, rate=args.rate, seed=args.seed, hurried=True),
         report=_report,
         checkpoint=args.out.with_suffix(".checkpoint"),
         optimisers=optimisers(network, 0.05),
     )
     recipe = {name: value for name, value in vars(args).items() if not isinstance(value, Path)}
-    store.save(hour, args.out, {"pretrained": recipe}, day=day, half=True)
+    store.save(hour, args.out, {"pretrained": recipe | {"steps": progress.step}}, day=day, half=True)
     args.out.with_suffix(".checkpoint").unlink()
 
 

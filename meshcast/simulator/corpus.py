@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from meshcast.simulator.demand import demand
-from meshcast.simulator.kinds import backbone, blend, households, machines, oscillators
+from meshcast.simulator.kinds import backbone, blend, households, machines, oscillators, states
 from meshcast.simulator.mesh import DISTRICT_ROUTERS, SimulatedMesh, build_mesh
 from meshcast.simulator.sampler import Sampler, Series
 from meshcast.simulator.traffic import carry, places_m, uplink_ends
@@ -15,7 +15,15 @@ from models.context import DAY, HOUR, Horizon
 from topology.adjacency import normalised_adjacency
 
 DAYS = {HOUR: 21, DAY: 56}
-KINDS = {demand: 0.32, backbone: 0.22, machines: 0.27, households: 0.10, blend: 0.06, oscillators: 0.03}
+KINDS = {
+    demand: 0.31,
+    backbone: 0.22,
+    machines: 0.23,
+    households: 0.09,
+    states: 0.06,
+    blend: 0.06,
+    oscillators: 0.03,
+}
 """Each kind's share of the districts."""
 MAX_EDGES = 8 * DISTRICT_ROUTERS
 PEAK = 30_000.0
@@ -146,6 +154,11 @@ def _measured(draw: Sampler, rates: Series) -> Series:
     """Polls that straddle windows, come late, come seldom or count in coarse units; and glitches."""
     if draw.chance(0.3):
         rates = rates + draw.uniform(0, 0.5) * (np.roll(rates, 1, 2) - rates)
+    if draw.chance(0.25):
+        # A poller that runs a little fast or slow gains or loses a window every few days, for good.
+        node, start = draw.arrivals(draw.log_uniform(0.04, 0.5))
+        slips = draw.pulses(node, start, start + draw.steps, 1).round() * np.sign(draw.normal(1))
+        rates = np.take_along_axis(rates, (np.arange(draw.steps) + slips[None].astype(int)) % draw.steps, 2)
     if draw.chance(0.08):
         late = rates * (draw.log_uniform(0.005, 0.1) * draw.normal()).clip(-0.45, 0.45)
         rates = (rates - late + np.roll(late, 1, 2)).clip(0)

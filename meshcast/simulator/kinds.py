@@ -99,6 +99,35 @@ def oscillators(draw: Sampler) -> Series:
     return split_directions(draw, (total, *[0 * total] * 3), 0 * total, roughness)
 
 
+def states(draw: Sampler) -> Series:
+    """A few modes of work, such as idle, streaming and copying. Each has its own height, noise and stay.
+
+    Only a router's own history tells whether a jump will be over in a window, or last for a day.
+    """
+    draw.diversity, rng = 1.0, draw.rng
+    modes, each = rng.integers(2, 5), (draw.nodes, 4)
+    height = np.exp(draw.log_uniform(0.3, 9) * np.sort(rng.random(each)))
+    stay = draw.durations(0.03, 30, 4 * draw.nodes).reshape(each)
+    # Mostly the lowest mode lasts longest, and the highest is a burst.
+    stay = np.where(draw.subset(0.6), -np.sort(-stay), stay)
+    mode = rng.integers(1, modes, (draw.nodes, 2 * draw.steps)).cumsum(1) % modes
+    length = np.take_along_axis(stay, mode, 1) * rng.lognormal(0, draw.log_uniform(0.1, 1.5), mode.shape)
+    start = length.cumsum(1) - length - 24 / draw.window_h
+    node, turn = np.nonzero(start < draw.steps)
+    stays, mode = (node, start[node, turn], length[node, turn]), mode[node, turn]
+    level = draw.pulses(*stays, height[node, mode] * rng.lognormal(0, draw.log_uniform(0.005, 1)[node, 0]))
+    roughness = draw.pulses(*stays, np.exp(rng.uniform(np.log(0.004), np.log(0.8), each))[node, mode])
+    noise = draw.autoregress(draw.normal(), draw.log_uniform(0.01, 0.5))
+    activity = rhythm(draw, offices=10) * draw.subset(0.3) * draw.log_uniform(0.05, 1)
+    parts = (
+        level.clip(0) * np.exp(roughness * noise + activity) + _chatter(draw),
+        _jobs(draw, FREQUENT_PERIODS_H + OCCASIONAL_PERIODS_H, 0.3, 0.1, 40),
+        _spikes(draw) * draw.subset(0.6),
+        _jobs(draw, NIGHTLY_PERIODS_H, 0.3, 1, 2000),
+    )
+    return split_directions(draw, parts, activity, draw.log_uniform(0.004, 0.2))
+
+
 def blend(draw: Sampler) -> Series:
     """Users and machines behind the same router."""
     users, automatic = (backbone if draw.chance(0.5) else demand)(draw), machines(draw)
@@ -178,6 +207,9 @@ def _jobs(draw: Sampler, periods_h: tuple[float, ...], share: float, low: float,
     length = draw.log_uniform(0.015, 0.55)[node, 0] * np.minimum(period[node], 6 / draw.window_h)
     # A job that sleeps between its runs, instead of following the clock, drifts.
     drift = (varied(0.001, 0.05) * ~by_clock[node]).cumsum()
+    # One that follows the clock is now and then moved to another time, where it stays.
+    moves = (draw.subset(0.3) * draw.log_uniform(0.03, 0.4))[node, 0] * period[node] * draw.window_h / 24
+    drift += ((rng.random(len(node)) < moves) * varied(0.05, 1.5) / draw.window_h / period[node]).cumsum()
     start = first[node] + (turn + drift % 1) * period[node] + length * varied(0.002, 0.6)
     height = draw.log_uniform(low, high)[node, 0] * np.exp(varied(0.01, 0.6))
     height *= rng.random(len(node)) < draw.uniform(0.7, 1.8)[node, 0]
