@@ -16,9 +16,10 @@ origin.
      |   a second passes                          TIMEOUT        DUE
      v   the round goes out again                 ROUND_SENT     SENT
 
-A new origin begins when nearly all of the usual routers are in, or else when the grace is over. The round
-then lingers for the rest, but only while they are coming in or are known to come a moment later. A router
-that missed the round before, because it is dead or its clock is slow, is not waited for at all.
+A new origin begins when nearly all of the usual routers are in, or the others have missed a poll, or else
+when the grace is over. The round then lingers for the rest, but only while they are coming in or are known
+to come a moment later. A router that missed the round before, because it is dead or its clock is slow, is
+not waited for at all.
 `streams.rounds.punctuality` tells which routers those are, and what the mesh's clock reads.
 
 Every change of state is in `TRANSITIONS`, and `RoundClock.timeout_at_ms` says how long each state may last.
@@ -169,7 +170,8 @@ class RoundClock:
             return None
         survey = self.surveyed(index, now_ms)
         clock_ms = now_ms + min(survey.offset_ms, 0)
-        origin = max(survey.quorum_ms, clock_ms - self.grace_ms) // self.window_ms
+        reached_ms = survey.quorum_ms if now_ms < survey.overdue_at_ms else survey.front_ms
+        origin = max(reached_ms, clock_ms - self.grace_ms) // self.window_ms
         # The origin goes back only when the clock had followed routers that turn out to be a few.
         is_new = origin > self.origin or survey.front_ms < self.front_ms - HOUR_MS
         if is_new and origin != self.next_origin:
@@ -217,9 +219,9 @@ class RoundClock:
             pause_ms = max(pause_ms, AMEND_MS_PER_ROUTER * routers)
             return max(self.entered_at_ms + MOMENT_MS, self.sent_at_ms + pause_ms)
         delay_ms = self.punctuality.habits.delay_ms[self.awaited]
-        # In a small mesh one router is a large part, and is waited for however late it usually is.
-        if 10 * len(delay_ms) <= len(survey.usual):
-            delay_ms = delay_ms[delay_ms <= LONGEST_LINGER_MS]
+        # Over a tenth of the routers, such as one in a small mesh, are worth the whole grace.
+        is_few = 10 * len(delay_ms) <= len(survey.usual)
+        delay_ms = delay_ms[delay_ms <= (LONGEST_LINGER_MS if is_few else self.grace_ms)]
         usual_at_ms = self.begun_at_ms + int(delay_ms.max(initial=0)) + MOMENT_MS
         grace_over_at_ms = self.next_origin * self.window_ms + self.grace_ms - min(survey.offset_ms, 0)
         quiet_at_ms = min(self.last_in_at_ms + MOMENT_MS, self.waiting_at_ms + LONGEST_LINGER_MS)

@@ -26,6 +26,8 @@ class Survey(NamedTuple):
     """How far nearly all of the usual routers have."""
     usual: Ints
     """The routers that a round waits for."""
+    overdue_at_ms: int
+    """When those of them that are a window behind the front will all have missed a poll."""
 
 
 @dataclass
@@ -80,14 +82,18 @@ class Punctuality:
         front_ms = lead(newest_ms[voters])
 
         is_plausible = (newest_ms <= front_ms + HOUR_MS) & ~self.habits.wrong_clock[routers]
-        is_near = newest_ms >= front_ms - max(grace_ms, self.polling_ms + POLL_MARGIN_MS)
+        patience_ms = max(grace_ms, self.polling_ms + POLL_MARGIN_MS)
+        is_near = newest_ms >= front_ms - patience_ms
         usual = is_plausible & is_regular & (newest_ms >= origin * self.window_ms)
         if not origin or not (usual & is_near).any():
             usual = is_plausible
         ranked_ms = np.sort(newest_ms[usual & is_near]) if (usual & is_near).any() else np.array([front_ms])
         # Nearly all is nine in ten, or all but one.
-        quorum_ms = max(ranked_ms[len(ranked_ms) // 10], min(ranked_ms[:2][-1], front_ms))
-        return Survey(lead((newest_ms - heard_at_ms)[voters]), front_ms, int(quorum_ms), routers[usual])
+        quorum_ms = min(int(max(ranked_ms[len(ranked_ms) // 10], ranked_ms[:2][-1])), front_ms)
+        is_out = usual & (newest_ms < front_ms // self.window_ms * self.window_ms)
+        overdue_at_ms = int(heard_at_ms[is_out].max(initial=0)) + patience_ms
+        offset_ms = lead((newest_ms - heard_at_ms)[voters])
+        return Survey(offset_ms, front_ms, quorum_ms, routers[usual], overdue_at_ms)
 
     def voters(self, newest_ms: Ints, heard_at_ms: Ints, is_regular: Mask, now_ms: int) -> Ints:
         """Which routers set the mesh's clock. However few agree with the wall clock, they are right."""

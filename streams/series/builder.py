@@ -41,6 +41,8 @@ OLDEST_MS = PEAK_HISTORY_S * 1000 + 24 * HOUR_MS
 SPARE_SAMPLES = 2_000_000
 # The same, of samples that come in no order. Thinning those loses windows, since more will fall between them.
 SHUFFLED_SAMPLES = 16_000_000
+# So many are kept around short gaps, or as many more as the last hours have, in case those are filled later.
+GAP_SAMPLES = 100_000
 
 
 class WindowBuilder:
@@ -59,15 +61,18 @@ class WindowBuilder:
         """Sort the pending samples into the log."""
         if not self.pending:
             return
-        came, self.pending, shuffled_at_ms = Samples.join(self.pending), [], self.index["shuffled_at_ms"]
+        index, came, self.pending = self.index, Samples.join(self.pending), []
         came = came[sorting(came.series)]
-        shuffled_at_ms[shuffled(came.key)] = self.pending_at_ms
+        disordered = shuffled(came.key)
+        index["shuffled_at_ms"][disordered] = self.pending_at_ms
+        index["doubtful_ms"][disordered] = index["reported_ms"][disordered]
         samples = self.log.ordered([came])
         if len(self.log.sealed) and (is_sealed := self.log.sealed.overlap(samples.key, samples.key)).any():
             key, samples = samples.key[is_sealed], samples[~is_sealed]
             self.log.repairs["old_sample"] += len(key)
-            # A stretch that came in order was whole when it was sealed, so this is a copy. Any other was not.
-            window = coarser(key[shuffled_at_ms[series_of(key)] > 0], self.window_ms)
+            # A stretch that came in order, and had its time to fill up, was whole: this is a copy.
+            doubtful_ms = index["doubtful_ms"] * (index["shuffled_at_ms"] > 0)
+            window = coarser(key[time_of(key) <= doubtful_ms[series_of(key)]], self.window_ms)
             self.spoilt = union(self.spoilt, *(window + shift for shift in range(-2, 3)))
         self.log.append(samples, self.pending_at_ms)
         self.note(samples.key)
@@ -185,9 +190,17 @@ class WindowBuilder:
         index["shuffled_at_ms"][index["shuffled_at_ms"] < now_ms - 12 * HOLD_MS] = 0
         if len(log) < SHUFFLED_SAMPLES:
             keep_from_ms[index["shuffled_at_ms"] > max(now_ms - HOLD_MS, 0)] = 0
-        # A mesh that loses many polls would keep most of its samples as the edges of gaps.
-        gap_ms = HOUR_MS if left > SPARE_SAMPLES + 2 * usual else min(2 * self.window_ms, HOUR_MS)
-        log.thin(now_ms if is_full else now_ms - HOLD_MS, keep_from_ms, self.oldest_ms(slice(None)), gap_ms)
+        if is_full:
+            for run in log.runs:
+                # Samples that came on time are no backlog, however early they are thinned.
+                if run.arrived_at_ms > now_ms - HOLD_MS:
+                    series, time_ms = run.samples.series, run.samples.time_ms
+                    is_hasty = time_ms < np.minimum(keep_from_ms, run.arrived_at_ms - HOUR_MS)[series]
+                    np.maximum.at(index["doubtful_ms"], series, time_ms * is_hasty)
+        else:
+            index["doubtful_ms"][index["shuffled_at_ms"] == 0] = 0
+        arrived_by_ms = now_ms if is_full else now_ms - HOLD_MS
+        log.thin(arrived_by_ms, keep_from_ms, self.oldest_ms(slice(None)), GAP_SAMPLES + usual)
         return True
 
     def oldest_ms(self, series: Ints | slice) -> Ints:

@@ -31,6 +31,7 @@ COLUMNS = {
     "step_ms": 0,  # How long before that the previous one was taken.
     "rough_ms": 0,  # The time of the newest sample that needed a repair or came out of order.
     "shuffled_at_ms": 0,  # The wall clock when its samples last came in no order at all.
+    "doubtful_ms": 0,  # Up to this time, its stretches may be sealed before all their samples have come.
     "position": 0,  # The line or offset of the record that came last, for a refusal to point at.
     "source": 0,  # The input partition of that record.
     # The rest are kept for totals only, and speak for all the router's series.

@@ -145,8 +145,8 @@ class SampleLog:
                 parts.append(run.samples if is_whole else run.samples[ranges(start, counts)])
         return self.ordered(parts)
 
-    def thin(self, arrived_by_ms: int, keep_from_ms: Ints, drop_before_ms: Ints, gap_ms: int) -> None:
-        """Thin the runs that came by a time. The two limits are by series; a gap is longer than `gap_ms`."""
+    def thin(self, arrived_by_ms: int, keep_from_ms: Ints, drop_before_ms: Ints, spare: int) -> None:
+        """Thin the runs that came by a time. The two limits are by series; see `near_gaps` for `spare`."""
         old = [run.samples for run in self.runs if run.arrived_at_ms <= arrived_by_ms]
         self.runs = [run for run in self.runs if run.arrived_at_ms > arrived_by_ms]
         samples = self.ordered(old)
@@ -154,22 +154,25 @@ class SampleLog:
         is_wanted &= ~self.sealed.overlap(samples.key, samples.key)
         samples = samples if is_wanted.all() else samples[is_wanted]
         key = samples.key
-        kept = np.flatnonzero(self.near_gaps(key, gap_ms) | (samples.time_ms >= keep_from_ms[samples.series]))
+        kept = np.flatnonzero(self.near_gaps(key, spare) | (samples.time_ms >= keep_from_ms[samples.series]))
         cuts = np.flatnonzero(np.diff(kept) > 1)
         sealed = self.sealed.merged(Intervals(key[kept[cuts]] + 1, key[kept[cuts + 1]] - 1))
         self.sealed = sealed[time_of(sealed.last) >= drop_before_ms[series_of(sealed.last)]]
         self.runs[:0] = self.run(samples[kept], 0)
         self.counted = self.counted[time_of(self.counted) >= keep_from_ms[series_of(self.counted)]]
 
-    def near_gaps(self, key: Ints, gap_ms: int) -> Mask:
-        """The samples in a window at the edge of a gap, and two more on each side, which bear on it."""
+    def near_gaps(self, key: Ints, spare: int) -> Mask:
+        """The samples in a window at the edge of a gap, and two more on each side, which bear on it.
+
+        Even one missed poll is a gap. Of the gaps up to an hour, the widest get about `spare` samples in all.
+        """
         step_ms = np.diff(key, prepend=-HOUR_MS, append=key[-1:] + TIME_MASK if len(key) else 0)
-        wide = np.flatnonzero(step_ms[1:-1] > gap_ms) + 1
-        # A series that is always polled slowly has no gap between its samples.
-        is_gap = (step_ms[wide] > 1.5 * np.minimum(step_ms[wide - 1], step_ms[wide + 1])) | (
-            step_ms[wide] > HOUR_MS
-        )
-        gaps = wide[is_gap & ~self.sealed.overlap(key[wide - 1] + 1, key[wide - 1] + 1)]
+        polling_ms = np.minimum(step_ms[:-2], step_ms[2:])
+        gaps = np.flatnonzero(step_ms[1:-1] > np.minimum(polling_ms * 3 // 2, HOUR_MS)) + 1
+        gaps = gaps[~self.sealed.overlap(key[gaps - 1] + 1, key[gaps - 1] + 1)]
+        gaps = gaps[np.argsort(-step_ms[gaps], kind="stable")]
+        cost = 4 + 2 * self.window_ms // polling_ms[gaps - 1].clip(self.window_ms // 30)
+        gaps = gaps[np.cumsum(cost * (step_ms[gaps] <= HOUR_MS)) <= spare]
         edge = np.zeros(len(key), bool)
         edge[gaps] = edge[gaps - 1] = edge[:1] = edge[-1:] = True
         starts = run_starts(coarser(key, self.window_ms))

@@ -267,3 +267,19 @@ def test_flapping_routes_cost_a_few_rounds_in_a_window(routed):
         routed.send([route("a", "bc", "cb"[at % 2], 9010 + at)])
         routed.wait(1)
     assert 4 <= len(routed.origins) <= 9
+
+
+@pytest.mark.parametrize("count", [5, 11])
+def test_many_routers_that_die_at_once_cost_no_origin_its_round(count):
+    _, rounds = run(mesh_of(20 - count, **{f"dead-{at}": {"until_s": 600} for at in range(count)}), windows=5)
+    assert rounds == [(1, 0), (2, 0), (3, 30), (4, 0), (5, 0)]
+
+
+def test_routers_that_always_come_after_the_grace_are_not_waited_for():
+    _, rounds = run(mesh_of(15, **{f"slow-{at}": {"ahead_s": -130} for at in range(5)}), every_s=60)
+    assert rounds[1:] == [(origin, 1.1) for origin in range(2, 9)]
+
+
+def test_most_clocks_being_fast_sends_no_round_early():
+    _, rounds = run(mesh_of(2, **{f"fast-{at}": {"ahead_s": 300} for at in range(18)}))
+    assert rounds == ON_TIME

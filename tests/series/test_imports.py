@@ -63,6 +63,7 @@ def test_a_wholly_shuffled_backlog_gives_the_offline_windows(seed, monkeypatch):
 def test_a_shuffled_backlog_too_large_to_hold_leaves_no_window_observed_and_wrong(monkeypatch):
     monkeypatch.setattr(builder, "SPARE_SAMPLES", 100)
     monkeypatch.setattr(builder, "SHUFFLED_SAMPLES", 200)
+    monkeypatch.setattr(builder, "GAP_SAMPLES", 0)
     rng, live = np.random.default_rng(0), Live()
     totals = np.cumsum(rng.integers(1e6, 1e8, 1440))
     records = [counter(at * 60 + 7, int(total), interface="eth0") for at, total in enumerate(totals)]
@@ -92,3 +93,45 @@ def test_thinning_and_restarts_change_nothing_in_a_mesh_that_runs_for_hours(seed
             live.crash()
     assert len(live.mesh.traffic.builder.log) < len(records) / 2
     assert live.final_windows() == offline(records)
+
+
+def bursty(hours, every_s=60):
+    """Counter samples with uneven polls, and bytes that differ widely from one to the next."""
+    rng, count = np.random.default_rng(0), hours * 3600 // every_s
+    times = np.arange(count) * every_s + rng.integers(0, every_s // 6, count)
+    totals = np.cumsum(rng.integers(1e6, 1e8, count))
+    return [counter(at, total, interface="eth0") for at, total in np.stack([times, totals], 1).tolist()]
+
+
+@pytest.mark.parametrize(("every_s", "missed"), [(60, 1), (60, 8), (300, 1), (10, 3)])
+def test_polls_that_were_missed_may_come_hours_later(every_s, missed):
+    records = bursty(12, every_s)
+    late = records[100 : 100 + missed]
+    assert imported([[each for each in records if each not in late], late], 4 * 3600) == offline(records)
+
+
+@pytest.mark.parametrize("held", [200, 16_000_000])
+def test_an_import_from_another_partition_that_overlaps_live_traffic_spoils_no_window(held, monkeypatch):
+    monkeypatch.setattr(builder, "SPARE_SAMPLES", 100)
+    monkeypatch.setattr(builder, "SHUFFLED_SAMPLES", held)
+    records, live = bursty(24), Live()
+    for at in range(720, 1440, 30):
+        live.now_ms = records[at + 29]["timestamp"] * 1000
+        live.feed(records[at : at + 30])
+    for at in range(0, 1440, 120):
+        live.send(records[at : at + 120], source=1)
+        live.wait(2)
+    assert live.final_windows() == offline(records)
+
+
+def test_a_backlog_too_large_to_hold_and_read_unevenly_leaves_no_window_observed_and_wrong(monkeypatch):
+    monkeypatch.setattr(builder, "SPARE_SAMPLES", 100)
+    records, live = bursty(24), Live()
+    for source in range(2):
+        live.send(records[source::2], source)
+        live.wait(2)
+    windows = live.final_windows()
+    assert {key: row for key, row in windows.items() if row["status"] == "observed"}.items() <= offline(
+        records
+    ).items()
+    assert any(row["status"] == "partial" for row in windows.values())
