@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# orjson has no build for Python 3.15 yet, so the version in .python-version is taken where it is installed.
+PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --constraint constraints.txt
 RUNNABLE := .venv/.runnable
@@ -12,9 +13,9 @@ TORCH_CPU_INDEX ?= https://download.pytorch.org/whl/cpu
 
 install: $(INSTALLED)
 
-$(RUNNABLE): pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Meshcast needs Python 3.11 or later: run make PYTHON=/path/to/it.")'
-	$(PYTHON) -m venv .venv
+$(RUNNABLE): pyproject.toml constraints.txt .python-version
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 14) and "Meshcast needs Python 3.14 or later: run make PYTHON=/path/to/it.")'
+	$(PYTHON) -m venv --clear .venv
 ifeq ($(CUDA),)
 	@$(PIP) --no-deps --retries 1 --timeout 15 --index-url $(TORCH_CPU_INDEX) torch 2>.venv/torch-cpu.log \
 		|| echo "Torch's CPU build could not be fetched (see .venv/torch-cpu.log), so its default build is installed."

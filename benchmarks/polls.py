@@ -34,7 +34,7 @@ class Polls:
     interface: str = "eth0"
 
     @classmethod
-    def simulated(cls, routers: int, polling_s: int, records: int) -> "Polls":
+    def simulated(cls, routers: int, polling_s: int, records: int) -> Polls:
         """At least that many records, ending with each router's first poll after a window's edge."""
         windows = -(-records * polling_s // (routers * WINDOW_S))
         mesh = build_mesh(routers, SEED)
@@ -46,7 +46,7 @@ class Polls:
         counters = (usual * rng.uniform(0.5, 1.5, usual.shape)).astype(np.int64).cumsum(axis=0)
         return cls(list(mesh.node_ids), times_s, counters + 2**32)
 
-    def __getitem__(self, polls: slice) -> "Polls":
+    def __getitem__(self, polls: slice) -> Polls:
         return Polls(self.node_ids, self.times_s[polls], self.counters[polls], self.interface)
 
     def __len__(self) -> int:

@@ -1,7 +1,7 @@
 # Build from the repository's root: docker build -f docker/Dockerfile [--build-arg DEVICE=cuda] .
 ARG DEVICE=cpu
 
-FROM python:3.11-slim-bookworm AS base
+FROM python:3.14-slim AS base
 ENV PATH=/opt/meshcast/bin:$PATH
 
 FROM base AS environment

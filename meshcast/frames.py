@@ -61,10 +61,10 @@ def from_pandas(frame: pd.DataFrame) -> pa.Table:
     return pa.table(list(map(as_array, columns)), names=headings)
 
 
-def as_array(column: "pd.Series[Any] | pd.Index[Any]") -> pa.Array:
+def as_array(column: pd.Series[Any] | pd.Index[Any]) -> pa.Array:
     try:
         return pa.array(column, from_pandas=True)
-    except (pa.ArrowException, OverflowError):
+    except pa.ArrowException, OverflowError:
         # Cells of mixed types are read as text, like a CSV file's, so that a bad one costs only its row.
         return pa.array(column.astype("string"), pa.string(), from_pandas=True)
 

@@ -80,6 +80,6 @@ def ranges(starts: Ints, counts: Ints) -> Ints:
 
 def positions(held: Ints, wanted: Ints) -> Ints:
     """Where each of the small numbers in `wanted` stands in `held`, or -1."""
-    table = np.full(max(held.max(initial=0), wanted.max(initial=0)) + 1, -1)
+    table: Ints = np.full(max(held.max(initial=0), wanted.max(initial=0)) + 1, -1)
     table[held] = np.arange(len(held))
     return table[wanted]

@@ -1,7 +1,7 @@
 """The four records that routers and collectors publish."""
 
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -192,10 +192,10 @@ TOPICS: dict[Kind, str] = {
 # Without one of these a record would be filed under the wrong mesh, interface or link.
 IDENTITY = {"mesh", "interface", "peer"}
 
-Model = TypeVar("Model", bound=Record)
 
-
-def parse(model: type[Model], record: Mapping[str, Any], dropped: Callable[[str], None]) -> Model:
+def parse[Model: Record](
+    model: type[Model], record: Mapping[str, Any], dropped: Callable[[str], None]
+) -> Model:
     """Validate a record, leaving out each unusable optional field and telling `dropped` its name."""
     fields = {name: value for name, value in record.items() if not is_blank(value)}
     while True:

@@ -54,9 +54,9 @@ class Boot(BootStrategy):
 class Worker(faust.Worker):
     """Reports what the user can put right in one sentence, where Faust would log a traceback."""
 
-    app: "Application"
+    app: Application
 
-    def __init__(self, app: "Application", **options: Any) -> None:
+    def __init__(self, app: Application, **options: Any) -> None:
         super().__init__(app, **options)
         try:
             # Now, so that the banner can give the address.

@@ -16,7 +16,7 @@ import sys
 from collections.abc import AsyncGenerator, Coroutine, Generator
 from contextlib import aclosing
 from threading import Thread
-from typing import Any, Literal, TypeVar, overload
+from typing import Any, Literal, overload
 
 from streams.errors import MeshcastError
 from streams.runtime.kafka.alert_feed import follow_alerts
@@ -27,7 +27,6 @@ from streams.settings import Settings
 __all__ = ["CompleteDay", "CompleteRound", "MeshcastError", "Settings", "follow", "follow_alerts", "rounds"]
 
 log = logging.getLogger(__name__)
-Result = TypeVar("Result")
 AnyRound = WholeRound[Any, Any]
 NEEDED_TOPICS = {"hour": ["rounds", "predictions.latest"], "day": ["day-ahead"]}
 
@@ -39,7 +38,7 @@ def rounds(
     mesh: str | None = None,
     timeout_s: float | None = None,
     horizon: Literal["hour"] = "hour",
-) -> Generator[CompleteRound, None, None]: ...
+) -> Generator[CompleteRound]: ...
 @overload
 def rounds(
     settings: Settings | None = None,
@@ -47,14 +46,14 @@ def rounds(
     mesh: str | None = None,
     timeout_s: float | None = None,
     horizon: Literal["day"],
-) -> Generator[CompleteDay, None, None]: ...
+) -> Generator[CompleteDay]: ...
 def rounds(
     settings: Settings | None = None,
     *,
     mesh: str | None = None,
     timeout_s: float | None = None,
     horizon: str = "hour",
-) -> Generator[AnyRound, None, None]:
+) -> Generator[AnyRound]:
     """Yield each mesh's latest round, however old, and then every new one, once and in order.
 
     settings:  where the broker is; by default from the MESHCAST_* environment variables
@@ -69,7 +68,7 @@ def rounds(
     source = read_rounds(settings, mesh, horizon)
     fetching: list[asyncio.Task[AnyRound]] = []
 
-    def call(coroutine: Coroutine[Any, Any, Result]) -> Result:
+    def call[Result](coroutine: Coroutine[Any, Any, Result]) -> Result:
         return asyncio.run_coroutine_threadsafe(coroutine, loop).result()
 
     async def fetch() -> AnyRound:
@@ -99,21 +98,19 @@ def rounds(
 @overload
 def follow(
     settings: Settings | None = None, *, mesh: str | None = None, horizon: Literal["hour"] = "hour"
-) -> AsyncGenerator[CompleteRound, None]: ...
+) -> AsyncGenerator[CompleteRound]: ...
 @overload
 def follow(
     settings: Settings | None = None, *, mesh: str | None = None, horizon: Literal["day"]
-) -> AsyncGenerator[CompleteDay, None]: ...
+) -> AsyncGenerator[CompleteDay]: ...
 def follow(
     settings: Settings | None = None, *, mesh: str | None = None, horizon: str = "hour"
-) -> AsyncGenerator[AnyRound, None]:
+) -> AsyncGenerator[AnyRound]:
     """`rounds`, for asyncio."""
     return read_rounds(settings, mesh, horizon)
 
 
-async def read_rounds(
-    settings: Settings | None, mesh: str | None, horizon: str
-) -> AsyncGenerator[AnyRound, None]:
+async def read_rounds(settings: Settings | None, mesh: str | None, horizon: str) -> AsyncGenerator[AnyRound]:
     if horizon not in NEEDED_TOPICS:
         raise MeshcastError(f'The horizon is "hour" or "day", not {horizon!r}.')
     settings, needed, assembly = (
@@ -140,9 +137,7 @@ async def read_rounds(
                 yield whole
 
 
-async def read_topics(
-    settings: Settings, topics: list[str], assembly: Assembly
-) -> AsyncGenerator[AnyRound, None]:
+async def read_topics(settings: Settings, topics: list[str], assembly: Assembly) -> AsyncGenerator[AnyRound]:
     """Of the rounds that are stored at the start, yield only each mesh's newest."""
     async with consumer_of(settings, *topics) as consumer:
         ends = await consumer.end_offsets(list(consumer.assignment()))

@@ -111,7 +111,7 @@ class Accounts:
         )
         return Counted(carried, on_mesh, own, net, state)
 
-    def demand(self, past: "PastRoutes", lags: Ints) -> Demand:
+    def demand(self, past: PastRoutes, lags: Ints) -> Demand:
         """`lags` rise, and begin with RECENT_LAGS."""
         count, routes = len(self.knows_own), past.routes
         own, state = np.empty((count, 2, len(lags)), np.float32), np.empty((count, len(lags)), np.uint8)

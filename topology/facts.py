@@ -26,7 +26,7 @@ class Facts(Statements):
     unsaved: Mask
 
     @classmethod
-    def empty(cls) -> "Facts":
+    def empty(cls) -> Facts:
         return cls(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0), np.empty(0, bool))
 
     def merge(self, said: Statements) -> Ints:

@@ -158,7 +158,7 @@ class TopologyFeed:
         rows, page = rows[chosen], page[chosen]
         listed, starts = links(rows, self.texts), run_starts(rows.source << 32 | page)
         places = zip(rows.source[starts].tolist(), page[starts].tolist(), strict=True)
-        spans = dict(zip(places, map(slice, starts, [*starts[1:], len(rows)]), strict=True))
+        spans = dict(zip(places, map(slice, starts, [*starts[1:], len(rows)], strict=False), strict=True))
         counts = zip(
             routers.tolist(), pages[routers].tolist(), self.sent.pages[routers].tolist(), strict=True
         )

@@ -192,7 +192,8 @@ class Flows:
         """[link], from 0 to 1: the share of its forecast that may really be elsewhere, or missing from it."""
         sender = self.routes.sender
         doubt = np.maximum(self.router_doubt, SILENT_DOUBT * ~self.is_live, dtype=np.float32)[sender]
-        return np.where((sender >= 0) & ~self.is_metered, doubt, 0)
+        of_links: Singles = np.where((sender >= 0) & ~self.is_metered, doubt, 0)
+        return of_links
 
     def link_history(self, lags: Ints, links: Ints) -> tuple[Singles, Mask]:
         """Return values [lag, link, (total, forward, reverse)] with NaN in gaps, and which were observed."""

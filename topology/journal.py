@@ -57,7 +57,7 @@ class Journal:
             columns = {}
             for name, facts in new.items():
                 LAYOUTS[name].renumber(facts, np.cumsum(used) - 1)
-                arrays = map(np.asarray, (facts.key, facts.time_ms, facts.value), DTYPES)
+                arrays = map(np.asarray, (facts.key, facts.time_ms, facts.value), DTYPES, strict=False)
                 columns[name] = [array.data for array in arrays]
             block = JournalBlock(FORMAT, table.clock_ms, table.names.filter(used).to_pylist(), columns)
             changes[name := f"links/{len(self.blocks)}"] = msgspec.msgpack.encode(block)
@@ -79,7 +79,7 @@ class Journal:
             for (block_name, block), own_numbers in zip(saved.items(), numbers, strict=True):
                 table.clock_ms = max(table.clock_ms, block.clock_ms)
                 for name, columns in block.facts.items():
-                    parts[name].append(Statements(*map(np.frombuffer, columns, DTYPES)))
+                    parts[name].append(Statements(*map(np.frombuffer, columns, DTYPES, strict=False)))
                     LAYOUTS[name].renumber(parts[name][-1], own_numbers)
                 self.blocks[block_name] = sum(len(some[-1]) for some in parts.values())
             table.merge({name: Statements.join(some) for name, some in parts.items()})

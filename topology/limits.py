@@ -51,7 +51,8 @@ class Limits:
     def tightest(self, own: Singles, radios: Singles, rows: Ints | slice = EVERY_LINK) -> Singles:
         """The greatest of each link's `own` utilisation [link, ...] and its `radios`' [radio, ...]."""
         padded = np.concatenate([radios, np.zeros((1, *own.shape[1:]), np.float32)])
-        tightest: Singles = np.maximum(own, np.fmax(np.fmax(*padded[self.radio[:, rows]]), 0))
+        fuller_radio = np.fmax.reduce(padded[self.radio[:, rows]], initial=0)
+        tightest: Singles = np.maximum(own, fuller_radio)
         return tightest
 
     def utilisation(self, loads: Singles, rows: Ints | slice = EVERY_LINK) -> Singles:

@@ -1,11 +1,9 @@
 """What a radio link can carry. Every function takes numbers or numpy arrays alike."""
 
-from typing import TypeVar
-
 import numpy as np
 from numpy.typing import NDArray
 
-Number = TypeVar("Number", float, NDArray[np.float64])
+type Number = float | NDArray[np.float64]
 
 DEFAULT_NOISE_DBM = -95.0
 """At the default width."""
@@ -26,37 +24,37 @@ MAX_BITS_PER_HZ = 8.33
 LEAST_SNR_DB = 3.0
 
 
-def distance_m(latitude_a: Number, longitude_a: Number, latitude_b: Number, longitude_b: Number) -> Number:
+def distance_m(
+    latitude_a: Number, longitude_a: Number, latitude_b: Number, longitude_b: Number
+) -> NDArray[np.float64]:
     """The great-circle distance between positions given in degrees."""
     north = np.sin(np.radians(latitude_b - latitude_a) / 2) ** 2
     east = np.sin(np.radians(longitude_b - longitude_a) / 2) ** 2
     chord = north + np.cos(np.radians(latitude_a)) * np.cos(np.radians(latitude_b)) * east
-    span: Number = 2 * EARTH_RADIUS_M * np.arcsin(np.sqrt(np.minimum(chord, 1.0)))
-    return span
+    return np.asarray(2 * EARTH_RADIUS_M * np.arcsin(np.minimum(chord, 1.0) ** 0.5))
 
 
-def friis_signal_dbm(power_dbm: Number, gains_dbi: Number, span_m: Number, frequency_mhz: Number) -> Number:
+def friis_signal_dbm(
+    power_dbm: Number, gains_dbi: Number, span_m: Number, frequency_mhz: Number
+) -> NDArray[np.float64]:
     """The free-space signal at the receiver; `gains_dbi` is the sum of both antennas' gains."""
     wavelength_m = LIGHT_M_PER_S / (frequency_mhz * 1e6)
     # Friis holds in the far field only: closer than a metre it would promise more than was sent.
     loss_db = 20 * np.log10(4 * np.pi * np.maximum(span_m, 1.0) / wavelength_m)
-    signal: Number = power_dbm + gains_dbi - loss_db
-    return signal
+    return np.asarray(power_dbm + gains_dbi - loss_db)
 
 
-def noise_floor_dbm(bandwidth_mhz: Number) -> Number:
+def noise_floor_dbm(bandwidth_mhz: Number) -> NDArray[np.float64]:
     """A usual receiver's own noise, whose power is in proportion to the channel's width."""
-    noise: Number = DEFAULT_NOISE_DBM + 10 * np.log10(bandwidth_mhz / DEFAULT_BANDWIDTH_MHZ)
-    return noise
+    return np.asarray(DEFAULT_NOISE_DBM + 10 * np.log10(bandwidth_mhz / DEFAULT_BANDWIDTH_MHZ))
 
 
-def shannon_bps(bandwidth_mhz: Number, signal_dbm: Number, noise_dbm: Number) -> Number:
+def shannon_bps(bandwidth_mhz: Number, signal_dbm: Number, noise_dbm: Number) -> NDArray[np.float64]:
     """B log2(1 + S/N)."""
-    bound: Number = bandwidth_mhz * 1e6 * np.log1p(10 ** ((signal_dbm - noise_dbm) / 10)) / np.log(2)
-    return bound
+    return np.asarray(bandwidth_mhz * 1e6 * np.log1p(10 ** ((signal_dbm - noise_dbm) / 10)) / np.log(2))
 
 
-def usable_bps(bound_bps: Number, bandwidth_mhz: Number) -> Number:
+def usable_bps(bound_bps: Number, bandwidth_mhz: Number) -> NDArray[np.float64]:
     """The throughput to expect from a radio whose Shannon bound is `bound_bps`."""
-    rate: Number = np.minimum(bound_bps * CODING_EFFICIENCY, bandwidth_mhz * 1e6 * MAX_BITS_PER_HZ)
-    return rate * MAC_EFFICIENCY
+    rate = np.minimum(bound_bps * CODING_EFFICIENCY, bandwidth_mhz * 1e6 * MAX_BITS_PER_HZ)
+    return np.asarray(rate * MAC_EFFICIENCY)

@@ -60,7 +60,7 @@ class Topology:
     def __len__(self) -> int:
         return len(self.table)
 
-    def __getitem__(self, rows: Ints | Mask | slice) -> "Topology":
+    def __getitem__(self, rows: Ints | Mask | slice) -> Topology:
         if isinstance(rows, slice):
             return Topology(self.table[rows])
         return Topology(self.table.filter(rows) if rows.dtype == bool else self.table.take(rows))
@@ -98,10 +98,10 @@ class Topology:
         return pc.coalesce(self.column("target"), self.column("peer"))
 
     @cached_property
-    def by_time(self) -> "Topology":
+    def by_time(self) -> Topology:
         return self[np.argsort(self.time_ms, kind="stable")]
 
-    def between(self, after_ms: float, until_ms: float) -> "Topology":
+    def between(self, after_ms: float, until_ms: float) -> Topology:
         """The records with after < time <= until. All cuts share one sorting."""
         first, end = self.by_time.time_ms.searchsorted([after_ms, until_ms], "right").tolist()
         return self.by_time[first:end] if end > first else Topology()
@@ -117,13 +117,13 @@ class Topology:
                 name: value for name, value in row.items() if value not in (None, "") and name != "position"
             }
 
-    def replace(self, **columns: Any) -> "Topology":
+    def replace(self, **columns: Any) -> Topology:
         if not len(self):
             return self
         kept = dict(zip(self.table.schema.names, self.table.columns, strict=True))
         return Topology(pa.table(kept | columns))
 
-    def renamed(self, rename: Callable[[str], str]) -> "Topology":
+    def renamed(self, rename: Callable[[str], str]) -> Topology:
         """Give routers other names, and drop each channel that then joins a router to itself."""
 
         def names(array: pa.Array) -> pa.Array:
@@ -140,7 +140,7 @@ class Topology:
         new = self.replace(**columns)
         return new[np.asarray(pc.not_equal(new.column("source"), new.column("target")).fill_null(True))]
 
-    def with_short_routes(self) -> "Topology":
+    def with_short_routes(self) -> Topology:
         """Cut each routing table down to what decides its router's next hop.
 
         That is its default route; or one route, if all have the same next hop; or else two that differ.
@@ -165,7 +165,7 @@ class Topology:
         offsets = pa.array(np.searchsorted(row, np.arange(len(self) + 1)), pa.int32())
         return pa.ListArray.from_arrays(offsets, entries, mask=self.column(name).is_null())
 
-    def halves(self) -> tuple["Topology", "Topology"]:
+    def halves(self) -> tuple[Topology, Topology]:
         """A lone record is halved by its neighbours, since lists with one timestamp count as one list."""
         row, neighbors = self.entries("neighbors")
         if len(self) != 1 or len(row) < 2:

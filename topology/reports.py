@@ -108,7 +108,7 @@ def take_apart(topology: Topology, names: Mentions, clock_ms: int) -> dict[str, 
     pairs = [
         given(pair_key(router[row], names.neighbor), quality, router[row] != names.neighbor, time_ms[row]),
         given(pair | GAIN, topology.numbers("gain_dbi"), (names.peer > 0) & (names.peer != router)),
-        given(named | CHANNEL, zero, is_channel & np.isnan([*figures.values()]).all(axis=0)),
+        given(named | CHANNEL, zero, is_channel & np.isnan(np.stack([*figures.values()])).all(axis=0)),
         given(named | INTERFACE, names.interface.astype(np.float64), is_channel & (names.interface > 0)),
         given(named | PAIR_FIELDS.index("duplex"), topology.numbers("duplex")),
         *(given(measured | PAIR_FIELDS.index(name), values) for name, values in figures.items()),

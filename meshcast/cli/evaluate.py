@@ -1,7 +1,5 @@
 """`meshcast evaluate`: the paper's comparison and ablations on a data set."""
 
-from __future__ import annotations
-
 import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING

@@ -1,7 +1,5 @@
 """Arguments that `train` and `evaluate` share."""
 
-from __future__ import annotations
-
 import argparse
 import math
 from collections.abc import Callable

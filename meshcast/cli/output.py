@@ -1,7 +1,5 @@
 """Where a command's results go: JSON Lines on standard output, or a table in a CSV or Parquet file."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager

@@ -1,7 +1,5 @@
 """meshcast plan"""
 
-from __future__ import annotations
-
 import argparse
 from collections.abc import Iterator
 from pathlib import Path
@@ -55,7 +53,9 @@ def describe(plan: Plan, top: int | None) -> Iterator[str]:
     rows = [HEADINGS, *map(cells, shown)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for link, *figures, failure in rows:
-        yield "  ".join([link.ljust(widths[0]), *map(str.rjust, figures, widths[1:]), failure]).rstrip()
+        yield "  ".join(
+            [link.ljust(widths[0]), *map(str.rjust, figures, widths[1:], strict=False), failure]
+        ).rstrip()
     yield "\nFailures that cut routers off:" if plan.cuts else "\nNo single failure cuts a router off."
     for cut in plan.cuts[:top]:
         names = list(cut.cut_off)

@@ -83,7 +83,7 @@ def is_simulated(folder: Path) -> bool:
     return nodes.exists() and bool(re.search(rb"^router-0+,gateway 0,", nodes.read_bytes(), re.MULTILINE))
 
 
-async def publish(args: argparse.Namespace, settings: "Settings", windows: int) -> None:
+async def publish(args: argparse.Namespace, settings: Settings, windows: int) -> None:
     from meshcast.simulator.live import MESSAGE_WINDOWS, Feed, simulate_ahead
     from meshcast.simulator.mesh import build_mesh
     from schemas.inputs import MESH_PATTERN

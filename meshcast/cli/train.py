@@ -1,7 +1,5 @@
 """`meshcast train`: fine-tune a model on a data set, or train one from scratch."""
 
-from __future__ import annotations
-
 import argparse
 import hashlib
 import sys

@@ -36,12 +36,12 @@ async def watch(args: argparse.Namespace) -> None:
     from streams.client import Settings, follow, follow_alerts
     from streams.runtime.kafka.connection import check_broker
 
-    def print_json(records: Iterable["Output"]) -> None:
+    def print_json(records: Iterable[Output]) -> None:
         for record in records:
             print(record.model_dump_json(by_alias=True, exclude_unset=True))
         sys.stdout.flush()
 
-    async def print_alerts(source: AsyncIterator[list["AlertEvent"]], once: bool = False) -> None:
+    async def print_alerts(source: AsyncIterator[list[AlertEvent]], once: bool = False) -> None:
         try:
             async for events in source:
                 (print_json if args.json else show_alerts)(events)

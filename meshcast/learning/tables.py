@@ -20,7 +20,10 @@ def markdown(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     """Names on the left, figures on the right."""
     first, *widths = (max(3, *map(len, column)) for column in zip(header, *rows, strict=True))
     rule = ["-" * first, *("-" * (width - 1) + ":" for width in widths)]
-    lines = [[name.ljust(first), *map(str.rjust, cells, widths)] for name, *cells in (header, rule, *rows)]
+    lines = [
+        [name.ljust(first), *map(str.rjust, cells, widths, strict=False)]
+        for name, *cells in (header, rule, *rows)
+    ]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
@@ -30,7 +33,15 @@ def figure(value: float, pattern: str) -> str:
 
 def scores_table(scores: Mapping[str, Scores]) -> str:
     rows = [
-        [name, *map(figure, (s.pinball, s.mae, s.coverage, s.above_p99), (".4f", ".4f", ".1%", ".1%"))]
+        [
+            name,
+            *map(
+                figure,
+                (s.pinball, s.mae, s.coverage, s.above_p99),
+                (".4f", ".4f", ".1%", ".1%"),
+                strict=False,
+            ),
+        ]
         for name, s in scores.items()
     ]
     return markdown(["Forecaster", "Pinball", "MAE", "Coverage, p10 to p90", "Above p99"], rows)
@@ -54,7 +65,7 @@ def errors_table(results: Mapping[str, Result], names: Sequence[str], window_s: 
 
     def cell(errors: Mapping[str, Sequence[float]], step: int) -> str:
         mae, rmse, mape = errors["MAE"][step] / scale, errors["RMSE"][step] / scale, errors["MAPE"][step]
-        return " / ".join(map(figure, (mae, rmse, mape), (".2f", ".2f", ".1f")))
+        return " / ".join(map(figure, (mae, rmse, mape), (".2f", ".2f", ".1f"), strict=False))
 
     rows = [[n, *(cell(results[n].errors, step) for step in columns.values())] for n in names if n in results]
     return markdown(["Model", *columns], rows)

@@ -6,7 +6,6 @@ from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -41,7 +40,6 @@ SIMULATED_ROUTERS_PER_S, MAX_SIMULATED_ROUTERS = 8, 4096
 # The trainer stops after the step that passes its budget, and saving and exiting are still to come.
 FINISH_S = 2.0
 MIN_TRAINING_S = 1.0
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -128,7 +126,7 @@ def fine_tune(start: Network, job: Job) -> tuple[Network, Progress, TuningVerdic
     return tuned if verdict.accepted else start, progress, verdict
 
 
-def _timed(work: Callable[[], Result]) -> tuple[Result, float]:
+def _timed[Result](work: Callable[[], Result]) -> tuple[Result, float]:
     began = time.monotonic()
     return work(), time.monotonic() - began
 

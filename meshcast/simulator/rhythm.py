@@ -91,4 +91,5 @@ def _daily_wiggle(draw: Sampler) -> Floats:
     size = harmonic ** -draw.uniform(0.8, 2.2)
     terms = size * (draw.normal(24, draw.uniform(0, 0.8)) + 1j * draw.normal(24, draw.uniform(0, 0.8)))
     day = np.fft.irfft(np.pad(terms, ((0, 0), (1, 0))), 24 * SLOTS_PER_HOUR, norm="forward")
-    return np.tile(day / day.std(1, keepdims=True), 7)
+    week: Floats = np.tile(day / day.std(1, keepdims=True), 7)
+    return week

@@ -89,7 +89,7 @@ class Sampler:
         return np.exp(self.rng.uniform(np.log(low_h), np.log(high_h), count)) / self.window_h
 
     def pulses(
-        self, node: NDArray[np.int64], start: Floats, length: Floats, height: Floats | float
+        self, node: NDArray[np.int64], start: Floats, length: Floats | Series, height: Floats | float
     ) -> Series:
         """The sum of rectangular pulses, averaged over each window. Times are in steps."""
         edge = np.concatenate([start, start + length]).clip(0, self.steps)

@@ -98,7 +98,7 @@ class InputReader:
             self.files[-1].is_read = True
         except Unreadable as error:
             raise MeshcastError(f"Cannot read {self.files[-1].locate(error.position)}: {error}.") from None
-        except (pa.ArrowException, OverflowError):
+        except pa.ArrowException, OverflowError:
             raise MeshcastError(f"Cannot read {name}: a column's type does not suit its field.") from None
         except OSError as error:
             raise MeshcastError(f"Cannot read {name}: {error.strerror}.") from None

@@ -37,7 +37,7 @@ class Labels(NamedTuple):
         """The labels that may differ between series of one name."""
         return dict(self.others, agent=self.agent)
 
-    def qualified(self, keys: Iterable[str]) -> "Labels":
+    def qualified(self, keys: Iterable[str]) -> Labels:
         """Add these labels' values to the name that they tell apart: `ap (10.0.0.2)`."""
         extras, series = self.extras(), self
         for key in sorted(filter(extras.get, keys)):

@@ -41,7 +41,7 @@ def number(value: Any, scale: float = 1.0) -> float | None:
         return None
     try:
         scaled = float(value) * scale
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         return None
     return scaled if math.isfinite(scaled) else None
 
@@ -66,7 +66,7 @@ def moment_ms(value: Any) -> int | None:
 def parsed_ms(value: str | float) -> int | None:
     try:
         return to_ms(value)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return None
 
 
@@ -77,7 +77,7 @@ def column_of(values: Any) -> pa.ChunkedArray:
     if types <= {str} or types <= {int, float}:
         try:
             return pa.chunked_array([pa.array(values, kind)])
-        except (OverflowError, pa.ArrowInvalid):
+        except OverflowError, pa.ArrowInvalid:
             pass  # A counter that the type cannot hold stays exact as text.
     return pa.chunked_array([[value if value is None else cell_of(value) for value in values]], pa.string())
 

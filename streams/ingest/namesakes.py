@@ -4,8 +4,6 @@ Labels may differ for one series, too: two Prometheus servers scrape one router,
 So series of one name are kept apart only where their values show that they measure different things.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from itertools import pairwise
 from typing import TYPE_CHECKING
@@ -102,9 +100,7 @@ def disagree(a: Track, b: Track) -> bool:
     if a[0] != b[0]:
         return False
     after = np.minimum(np.searchsorted(other_times, times), len(other_times) - 1)
-    apart = np.minimum(
-        np.abs(other_times[after] - times), np.abs(other_times[np.maximum(after - 1, 0)] - times)
-    )
+    apart = abs(other_times[[after, (after - 1).clip(0)]] - times).min(axis=0)
     step = np.median(np.diff(other_times)) if len(other_times) > 1 else 0
     beside = (apart == 0) | (apart <= step / 2 if are_counters else apart < step / 2)
     if not beside.any():
@@ -113,7 +109,7 @@ def disagree(a: Track, b: Track) -> bool:
         expected = np.interp(times, other_times, theirs)
         slack = (COUNTER_TOLERANCE if are_counters else RATE_TOLERANCE) * np.maximum(mine, expected)
         if are_counters and len(theirs) > 1:
-            slack = np.maximum(slack, 2 * np.median(np.abs(np.diff(theirs))))
+            slack = slack.clip(2 * np.median(abs(np.diff(theirs))))
         if (np.abs(mine - expected) > slack)[beside].mean() > 0.5:
             return True
     return False

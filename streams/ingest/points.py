@@ -76,7 +76,7 @@ class Points:
     def number_all(self, series: Sequence[Labels]) -> Ints:
         """As `number`, with no Python call for each: the count is taken anew before each is entered."""
         counts = map(len, repeat(self.numbers))
-        return np.fromiter(map(self.numbers.setdefault, series, counts), np.int64, len(series))
+        return np.fromiter(map(self.numbers.setdefault, series, counts, strict=False), np.int64, len(series))
 
     def add_point(
         self, series: Labels, metrics: tuple[Meaning, ...], time: Any, values: Iterable[Any], position: int
@@ -198,7 +198,7 @@ class Points:
                 received, sent = fresh[: len(received)], fresh[len(received) :]
             if not unit:
                 found += [(metric, part, None) for part in received]
-            elif len(received) == len(sent) and all(map(self._are_aligned, received, sent)):
+            elif len(received) == len(sent) and all(map(self._are_aligned, received, sent, strict=False)):
                 found += [(metric, rx, tx.value) for rx, tx in zip(received, sent, strict=True)]
             else:
                 nothing = [(received or sent)[0][:0]]
@@ -281,7 +281,7 @@ class Points:
             names = {key.lower(): value for key, value in one.others}
             self.sightings.router(stamp(one, values, row), one.router, names.get("hostname"))
 
-    def _uptimes(self, series: list[Labels]) -> "Uptimes | None":
+    def _uptimes(self, series: list[Labels]) -> Uptimes | None:
         metrics = [metric for metric in self._values if metric.field in ("uptime_s", "uptime", "boot_s")]
         # One message does not show whether SNMP's uptime is in seconds.
         metrics = [metric for metric in metrics if self.addresses is not None or metric.field != "uptime"]

@@ -156,7 +156,7 @@ def tabulate_topology(kind: str, rows: Sequence[Any], positions: Sequence[int]) 
     stamps = cells.pop("timestamp")
     try:
         times = pa.array(stamps, pa.float64())
-    except (pa.ArrowInvalid, pa.ArrowTypeError):
+    except pa.ArrowInvalid, pa.ArrowTypeError:
         times = pa.array(list(map(str, stamps)))
     columns = {
         "position": pa.array(positions, pa.int64()),

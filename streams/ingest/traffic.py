@@ -66,7 +66,7 @@ def tabulate(rows: Sequence[Any]) -> pa.Table:
             continue
         try:
             columns[name] = pa.array(values, pa.string() if name in LABELS else pa.float64())
-        except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
+        except pa.ArrowInvalid, pa.ArrowTypeError, OverflowError:
             # Dates come here, and so do counters that a float would round.
             columns[name] = pa.array([None if value is None else str(value) for value in values])
     return pa.table(columns)
@@ -187,7 +187,9 @@ class TrafficTable:
         mode = (given * np.maximum(bits, Mode.COUNTER)).astype(np.uint8)
         columns = {"rx": rx, "tx": tx, "mode": mode[:1] if (mode == mode[0]).all() else mode}
         if given.any():
-            columns["rx_rest"], columns["tx_rest"] = map(rests, self.table.select(COUNTERS).columns, (rx, tx))
+            columns["rx_rest"], columns["tx_rest"] = map(
+                rests, self.table.select(COUNTERS).columns, (rx, tx), strict=False
+            )
         return columns
 
     def batches(self) -> Iterator[Batch]:

@@ -26,7 +26,7 @@ class Headroom:
     capacity_bps: [router], NaN for one that is offline or has no link
     """
 
-    def __init__(self, forecast: "Round") -> None:
+    def __init__(self, forecast: Round) -> None:
         self.routers, self.links, view = forecast.routers, forecast.links, forecast.view
         total = self.routers.quantiles[:, 0]
         total_bps = np.maximum(total[:, P50].mean(axis=1, dtype=np.float64), 1)

@@ -188,7 +188,7 @@ class Round:
         fail_links: Iterable[tuple[str, str]] = (),
         fail_routers: Iterable[str] = (),
         routes: Mapping[str, str] | None = None,
-    ) -> "Round":
+    ) -> Round:
         """This round as it would be after these changes. Only the series they touch are forecast again."""
         try:
             view = self.view.with_flows(self.view.flows.rerouted(fail_links, fail_routers, routes))

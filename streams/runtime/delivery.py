@@ -39,7 +39,7 @@ class Delivery:
     """The partitions are about to move, or the worker to stop."""
     done: asyncio.Future[None] = field(default_factory=asyncio.Future)
 
-    async def handle(self, handler: Callable[["Delivery"], Awaitable[None]]) -> None:
+    async def handle(self, handler: Callable[[Delivery], Awaitable[None]]) -> None:
         """Faust would restart an agent that raises and carry on. The consumer must hear of it instead."""
         try:
             await handler(self)

@@ -128,7 +128,7 @@ class Export:
             async for message in stored(settings, "archive", lambda share: advance((1 + share) / 2)):
                 try:
                     self.add_archived(message.value or b"")
-                except (ValueError, IndexError):
+                except ValueError, IndexError:
                     self.skipped += 1
         self.graphs |= {
             each.key: each.value async for each in stored(settings, "topology", lambda share: None)

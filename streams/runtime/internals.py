@@ -108,7 +108,7 @@ def decompress(codec: Any, data: bytes) -> bytes:
 
 
 class FetchThread(driver.AIOKafkaConsumerThread):
-    app: "FetchApp"
+    app: FetchApp
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -218,7 +218,7 @@ def is_void(source: PartitionRecords, batch: Any) -> bool:
 
 
 class FetchConsumer(driver.Consumer):
-    app: "FetchApp"
+    app: FetchApp
     _thread: FetchThread
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -360,7 +360,7 @@ class PersistentRecovery(Recovery):
         """Faust crashes on an error here, and takes a timeout for a stop: it would never recover again."""
         try:
             await super()._wait(coro, timeout)
-        except (ServiceStopped, KafkaError, TimeoutError):
+        except ServiceStopped, KafkaError, TimeoutError:
             if self.should_stop:
                 raise ServiceStopped from None
             self.log.warning("The broker did not answer during recovery; starting it again.")

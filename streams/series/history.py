@@ -121,7 +121,7 @@ class Page(NamedTuple):
     def members(self) -> Ints:
         return np.arange(len(self.cells) - 1) if self.series is None else self.series
 
-    def widened(self, series: Ints, width: int) -> "Page":
+    def widened(self, series: Ints, width: int) -> Page:
         """A page with room for more series, of `width` in all. One that holds many gets room to grow."""
         wanted = union(self.members(), series)
         is_dense = 3 * len(wanted) > wanted[-1]
@@ -138,7 +138,7 @@ def by_page(pages: Ints) -> tuple[Ints, list[tuple[int, slice]]]:
     """An order that groups these numbers of pages, and each page with its stretch of that order."""
     order = sorting(pages)
     starts = run_starts(pages := pages[order])
-    stretches = map(slice, starts.tolist(), [*starts[1:].tolist(), len(pages)])
+    stretches = map(slice, starts.tolist(), [*starts[1:].tolist(), len(pages)], strict=False)
     return order, list(zip(pages[starts].tolist(), stretches, strict=True))
 
 

@@ -81,7 +81,8 @@ class CounterSteps:
     @cached_property
     def confirmed(self) -> Mask:
         """For each fall, whether the sample that tells a dip from a wrap or a reset has come."""
-        return np.append(self.joined, False)[self.falls + 1]
+        joined: Mask = np.append(self.joined, False)
+        return joined[self.falls + 1]
 
     @cached_property
     def unwrapped(self) -> Floats:

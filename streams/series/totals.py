@@ -70,7 +70,8 @@ class Totals:
         """Cut stretches of routers' windows short at the last that has samples and has closed."""
         router = series_of(spans.first)
         newest = self.index["newest_ms"][router] // self.window_ms
-        last = np.minimum(spans.last, keys(router, np.minimum(newest, np.maximum(newest, origin) - 1)))
+        closed = np.where(newest < origin, newest, newest - 1)
+        last = np.minimum(spans.last, keys(router, closed))
         return Intervals(spans.first, last)[spans.first <= last]
 
     def sum(self, key: Ints) -> Cells:

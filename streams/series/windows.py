@@ -65,7 +65,7 @@ class Windows(Columns):
     def number(self) -> Ints:
         return time_of(self.key)
 
-    def ordered(self) -> "Windows":
+    def ordered(self) -> Windows:
         return self if (self.key[1:] >= self.key[:-1]).all() else self[np.argsort(self.key, kind="stable")]
 
 
@@ -163,7 +163,8 @@ def measure_each_index(samples: Samples, window_ms: int) -> Findings:
     total, tx, rx = (
         np.add.reduceat(each, starts) for each in (windows.total_bps, windows.tx_bps, windows.rx_bps)
     )
-    status, lookahead = (np.maximum.reduceat(each, starts) for each in (windows.status, windows.lookahead))
+    status = np.maximum.reduceat(windows.status, starts)
+    lookahead = np.maximum.reduceat(windows.lookahead, starts)
     summed = Windows(
         key[starts], total, tx, rx, np.minimum.reduceat(windows.coverage, starts), status, lookahead
     )

@@ -48,7 +48,7 @@ class Answer(NamedTuple):
     body: bytes
 
     @classmethod
-    def of(cls, view: View, status: int = 200) -> "Answer":
+    def of(cls, view: View, status: int = 200) -> Answer:
         return cls(status, encode({"schema": SCHEMA, **view}))
 
 

@@ -16,7 +16,7 @@ def docker_runs():
 
     try:
         return bool(shutil.which("docker")) and docker.from_env(timeout=5).ping()
-    except (docker.errors.DockerException, OSError):
+    except docker.errors.DockerException, OSError:
         return False
 
 

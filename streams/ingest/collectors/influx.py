@@ -93,7 +93,7 @@ def is_line_protocol(lines: list[bytes]) -> bool:
 def parse(line: bytes) -> dict[str, Any] | None:
     try:
         point: dict[str, Any] | None = parse_line(line.decode(errors="replace"))
-    except (LineFormatError, ValueError):
+    except LineFormatError, ValueError:
         return None
     return point
 

@@ -247,7 +247,7 @@ def points_of(
     for result in results:
         try:
             own_steps, own_values = zip(*result.get("values") or [result.get("value")], strict=True)
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             telemetry.refuse("bad_series", "A series' values are not pairs of a time and a number.")
             own_steps = own_values = ()
         labels = mapping(result.get("metric"))

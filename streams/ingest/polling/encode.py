@@ -62,7 +62,9 @@ def traffic_slices(batch: Batch) -> Iterator[list[Message]]:
         part = readings[rows[np.argsort(routers[readings.port[rows]], kind="stable")]]
         columns = {field: some[part.port].tolist() for field, some in labels.items()} | measurements(part)
         columns["mesh"] = [None if batch.mesh == DEFAULT_MESH else batch.mesh] * len(part)
-        lines = list(map(TrafficLine, *(columns.get(field) or repeat(None) for field in FIELDS)))
+        lines = list(
+            map(TrafficLine, *(columns.get(field) or repeat(None) for field in FIELDS), strict=False)
+        )
         cuts = pairwise([*run_starts(routers[part.port]).tolist(), len(part)])
         yield [
             one

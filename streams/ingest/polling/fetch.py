@@ -78,7 +78,7 @@ async def fetch(
     except OSError as error:
         code = error.errno or 0
         raise NoReply(os.strerror(code) if code > 0 else "its address cannot be reached") from None
-    except (aiohttp.ClientError, ValueError):
+    except aiohttp.ClientError, ValueError:
         raise NoReply("its reply is not whole, valid HTTP") from None
     data = fetched.data
     if len(data) > MAX_REPLY_BYTES or max(data.count(b"\n"), data.count(b"\r")) > MAX_REPLY_LINES:

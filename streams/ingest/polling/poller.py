@@ -5,7 +5,6 @@ import re
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 from streams.batch import Batch
 from streams.errors import MeshcastError
@@ -21,8 +20,6 @@ GATHER_S = 0.25
 HOUSEKEEPING_S = 3_600
 ADDRESS_LIFETIME_S = 86_400
 COUNTS = re.compile(r" and [\d,]+ more|(?<= )[\d,]+( (record|link)s?)?(?=[ ,:%])")
-
-Result = TypeVar("Result")
 
 
 class Poller:
@@ -130,5 +127,5 @@ class Poller:
             await self.send(await self.off_loop(self.resolver.inventory_batches, [int(now_s * 1000)], 0))
             await asyncio.sleep(HOUSEKEEPING_S)
 
-    async def off_loop(self, function: Callable[..., Result], *arguments: object) -> Result:
+    async def off_loop[Result](self, function: Callable[..., Result], *arguments: object) -> Result:
         return await asyncio.get_running_loop().run_in_executor(self.thread, function, *arguments)

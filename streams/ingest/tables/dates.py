@@ -112,7 +112,7 @@ def settle_repeated_hour(
 def zone_of(name: str | None) -> tzinfo:
     try:
         return ZoneInfo(name) if name else UTC
-    except (ZoneInfoNotFoundError, ValueError, OSError):
+    except ZoneInfoNotFoundError, ValueError, OSError:
         raise Unreadable(f"--timezone {name!r} is unknown: give a name such as Europe/Berlin") from None
 
 
@@ -176,7 +176,7 @@ def parse(text: str, zone: tzinfo) -> str | None:
     try:
         # dateutil reads GMT+2 as POSIX does, two hours behind.
         moment: datetime = parser.parse(re.sub(r"(GMT|UTC)(?=[+-])", "", text[:100]), tzinfos=offset)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return None
     if moment.tzinfo is None:
         moment = moment.replace(tzinfo=zone)

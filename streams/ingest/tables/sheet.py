@@ -55,7 +55,7 @@ def read_parquet(source: Any, base: int = 0) -> Iterator[Sheet]:
         for rows in file.iter_batches(PIECE_ROWS, use_threads=False):
             yield from pieces_of(pa.table(rows).replace_schema_metadata(metadata.metadata), base)
             base += len(rows)
-    except (pa.ArrowException, OSError, UnicodeError):
+    except pa.ArrowException, OSError, UnicodeError:
         raise Unreadable("it is not a whole Parquet file: write or copy it again") from None
 
 

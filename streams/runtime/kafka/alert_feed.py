@@ -16,7 +16,7 @@ LOOK_EVERY_S = 5
 
 async def follow_alerts(
     settings: Settings | None = None, *, mesh: str | None = None
-) -> AsyncGenerator[list[AlertEvent], None]:
+) -> AsyncGenerator[list[AlertEvent]]:
     """Yield a list of the alerts that are raised now, and then one for each change. Repeats are left out."""
     settings = settings or Settings.from_environment()
     raised: dict[tuple[str | None, ...], AlertEvent] = {}

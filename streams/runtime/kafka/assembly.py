@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import msgspec
 from pydantic import ValidationError
@@ -12,15 +12,13 @@ from pydantic import ValidationError
 from schemas.outputs import SCHEMA, DayAhead, FallbackCause, LinkPrediction, Marker, Prediction
 from streams.errors import MeshcastError
 
-OfRouter = TypeVar("OfRouter", Prediction, DayAhead)
-OfLink = TypeVar("OfLink", LinkPrediction, DayAhead)
 Pair = tuple[str, str]
 
 REPEATS_REACH = timedelta(hours=1)
 """A worker that restarts does not repeat a round further back than this."""
 
 
-class ByEnds(Mapping[Pair, OfLink]):
+class ByEnds[OfLink](Mapping[Pair, OfLink]):
     """Links by (source, target). A link is found with its two ends in either order."""
 
     def __init__(self, links: dict[Pair, OfLink]) -> None:
@@ -37,7 +35,7 @@ class ByEnds(Mapping[Pair, OfLink]):
 
 
 @dataclass(frozen=True)
-class WholeRound(Generic[OfRouter, OfLink]):
+class WholeRound[OfRouter: (Prediction, DayAhead), OfLink: (LinkPrediction, DayAhead)]:
     """A forecast for every router and link of one mesh. A later one with the same origin corrects it."""
 
     mesh: str
@@ -85,7 +83,7 @@ def header(value: bytes | None) -> RecordHeader | None:
     """None for a tombstone, or for what some other program wrote."""
     try:
         found = msgspec.json.decode(value or b"", type=RecordHeader)
-    except (ValueError, RecursionError, msgspec.DecodeError):
+    except ValueError, RecursionError, msgspec.DecodeError:
         return None
     if found.schema != SCHEMA:
         raise MeshcastError(f"The forecasts have schema {found.schema}, not {SCHEMA}: upgrade this client.")

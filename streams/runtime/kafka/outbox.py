@@ -163,7 +163,7 @@ class Outbox:
             size = batch.size()
             try:
                 stored = await (await self.producer.send_batch(batch, name, partition=partition))
-            except (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError):
+            except errors.MessageSizeTooLargeError, errors.RecordListTooLargeError:
                 if not await self.learn_limit(topic, size):
                     raise
                 key, value, split = messages[sent]
