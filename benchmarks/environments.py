@@ -12,6 +12,9 @@ from benchmarks.report import require
 from tests.support.pipeline import ROOT, environment
 
 RELEASED_COMMIT = "42535cf"
+RELEASED_PINS = ("faust-streaming==0.15.3", "aiokafka==0.14.0", "async-timeout==5.0.1")
+"""That commit builds on these versions' internals, so they go beside its source."""
+PIP = ("-m", "pip", "install", "--quiet", "--disable-pip-version-check")
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "meshcast" / "peers"
 
 
@@ -40,12 +43,13 @@ CURRENT = Version(ROOT, "meshcast", "streams.runtime.kafka.topics", "streams.ing
 
 @cache
 def released() -> Version:
-    folder = CACHE / f"meshcast-{RELEASED_COMMIT}"
+    folder = CACHE / f"meshcast-{RELEASED_COMMIT}-{sys.implementation.cache_tag}"
     if not (folder / "ready").exists():
         archive = subprocess.run(["git", "-C", ROOT, "archive", RELEASED_COMMIT], capture_output=True)
         require(not archive.returncode, f"Commit {RELEASED_COMMIT} is missing: run `git fetch --unshallow`.")
         folder.mkdir(parents=True, exist_ok=True)
         subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+        subprocess.run([sys.executable, *PIP, "--no-deps", "--target", folder, *RELEASED_PINS], check=True)
         (folder / "ready").touch()
     return Version(folder, "streams.cli", "streams.kafka.topics", "streams.formats.inputs")
 
@@ -58,7 +62,6 @@ def python_with(requirements: Path) -> Path:
     if not ready.exists():
         print(f"Installing {requirements.stem} in {folder}", file=sys.stderr)
         subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
-        install = ["-m", "pip", "install", "--quiet", "--no-compile", "--disable-pip-version-check"]
-        subprocess.run([python, *install, "-r", requirements], check=True, stdout=sys.stderr)
+        subprocess.run([python, *PIP, "--no-compile", "-r", requirements], check=True, stdout=sys.stderr)
         ready.touch()
     return python
