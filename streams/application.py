@@ -136,7 +136,7 @@ class Application(FetchApp):
 
         load = partial(load_forecaster, self.settings.model, self.settings.device)
         models = Models(load, self.settings.model, self.status)
-        await ensure_topics(self.settings)
+        self.settings = self.settings.model_copy(update={"partitions": await ensure_topics(self.settings)})
         await check_broker(self.settings, *INPUTS, *OUTPUTS, *INTERNAL)
         await wait_for_group(self.settings)
         public, internal = [

@@ -12,7 +12,7 @@ from streams.ingest.decoder import Intake
 from streams.ingest.messages import read_messages
 from streams.runtime.dead_letters import flush_what_fits, refuse_batch, send_dead_letters
 from streams.runtime.delivery import Delivery, Fetch
-from streams.runtime.kafka.outbox import Outbox, TooLarge
+from streams.runtime.kafka.outbox import Outbox, TooLarge, key_hash
 from streams.runtime.status import WorkerStatus
 from streams.runtime.wire import InputPartition, halve_batch, pack, unpack
 
@@ -49,8 +49,10 @@ class Ingest:
         for intake, batches in decode(fetch.values, fetch.offsets, kind, time.time_ns() // 1_000_000):
             for batch in batches:
                 self.status.records += len(batch.readings) + len(batch.topology)
+                # A mesh stays with its state, whatever becomes of the topic's partitions meanwhile.
+                partition = key_hash(key := batch.mesh.encode()) % self.internal.settings.partitions
                 for value in pack(batch, source, behind=bool(fetch.lag)):
-                    self.internal.add("batches", batch.mesh.encode(), value, split=halve_batch)
+                    self.internal.add("batches", key, value, partition, halve_batch)
             self.status.repairs += intake.repairs
             send_dead_letters(self.public, self.status, source, intake.refusals)
 

@@ -81,6 +81,11 @@ class Owner:
             self.status.expire_problems(handed_over=delivery.is_last)
 
     def load(self, numbers: set[int]) -> None:
+        if max(numbers) >= self.settings.partitions:
+            raise MeshcastError(
+                f"{self.settings.topic('batches')} has gained partitions, which would part meshes from their "
+                "state: stop every worker and delete that topic, which they then create anew."
+            )
         for table in self.tables:
             keep_only(table, numbers)
         self.partitions = {at: Partition(at, self.tables, self.settings, self.status) for at in numbers}
@@ -98,8 +103,12 @@ class Owner:
 
     async def replace_lost_state(self) -> None:
         stores = [store for each in self.partitions.values() for store in (each.graph, each.state)]
-        if lost := [store for store in stores if store.is_lost]:
+        lost, outboxes = [store for store in stores if store.is_lost], (self.outbox, self.tables[0].outbox)
+        if any(outbox.truncated for outbox in outboxes):
+            # The broker may have created a deleted topic again, with its own defaults.
             await ensure_topics(self.settings, is_running=True)
+            for outbox in outboxes:
+                outbox.truncated.clear()
         for store in lost:
             await store.store_again()
             topic = self.settings.topic(store.topic)

@@ -143,7 +143,6 @@ class Store:
 
     async def store_again(self) -> None:
         """The table holds all that its changelog did. As in a save, manifests go last."""
-        self.table.outbox.truncated.discard((self.topic, self.partition))
         for key in sorted(self.held(), key=lambda key: b"/manifest/" in key):
             self.table.on_key_set(key, self.table.data[key])
         await self.table.outbox.flush()

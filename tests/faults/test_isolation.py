@@ -196,3 +196,38 @@ def test_starting_afresh_gives_higher_revisions_and_the_client_goes_on(pipeline)
         pipeline.send("traffic", [rates("default", bps=2e6)])
         assert next(source).revision > before.revision
     assert totals(pipeline, "default") == {"a": [2e6] * 24}
+
+
+@pytest.mark.slow
+def test_other_topics_deleted_under_a_worker_get_their_settings_back_and_cost_no_history(pipeline):
+    pipeline.create_topics(partitions=7)
+    worker = start_rigged(pipeline)
+    pipeline.send("traffic", [rates("default", last=-1)])
+    pipeline.wait_for_round(iso(ORIGIN_S - 300))
+    pipeline.wait_until_committed()
+    before = {name: pipeline.config(name) for name in ("batches", "windows", "predictions.latest")}
+    for name in before:
+        pipeline.delete(name)
+    pipeline.send("traffic", [rates("default", first=0)])
+    pipeline.wait_for_round(iso(ORIGIN_S))
+    assert history_held(pipeline, worker) >= 25
+    for name, setting in [("windows", "retention.ms"), ("predictions.latest", "cleanup.policy")]:
+        pipeline.wait_for(lambda n=name, s=setting: pipeline.config(n)[s] == before[n][s], f"{name} mended")
+    pipeline.wait_for(lambda: len(pipeline.topics()[pipeline.topic("batches")].partitions) == 7)
+
+
+@pytest.mark.slow
+def test_worker_stops_if_batches_gains_partitions_and_its_advice_keeps_the_history(pipeline):
+    pipeline.create_topics(partitions=1)
+    worker = start_rigged(pipeline)
+    pipeline.send("traffic", [rates("default")])
+    pipeline.wait_for_round(iso(ORIGIN_S))
+    pipeline.wait_until_committed()
+    # The broker creates it again with four.
+    pipeline.delete("batches")
+    pipeline.send("traffic", [rates("default", first=0)])
+    assert worker.process.wait(150) == 1
+    assert pipeline.topic("batches") in worker.output().splitlines()[-1]
+    pipeline.delete("batches")
+    pipeline.wait_for(lambda: pipeline.topic("batches") not in pipeline.topics())
+    assert history_held(pipeline, start_rigged(pipeline)) >= 25

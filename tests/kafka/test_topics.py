@@ -69,4 +69,4 @@ def test_more_replicas_than_brokers_are_refused(pipeline):
 
 def test_embedded_broker_needs_no_preparing():
     with embedded_broker() as address:
-        assert asyncio.run(ensure_topics(Settings(broker=address))) is None
+        assert asyncio.run(ensure_topics(Settings(broker=address))) == 4

@@ -97,28 +97,27 @@ async def admin_of(settings: Settings) -> AsyncIterator[AIOKafkaAdminClient]:
         await admin.close()
 
 
-async def ensure_topics(settings: Settings, is_running: bool = False) -> None:
+async def ensure_topics(settings: Settings, is_running: bool = False) -> int:
     """For a worker: create what is missing, and mend what others created. Many may do so at once.
 
-    A worker that `is_running` has seen equal partition counts. So a changelog that has fewer by now was
-    deleted, and created again by the broker with its defaults.
+    Return the partition count of the workers' own topics. A worker that `is_running` has that count in its
+    settings. So one that has fewer by now was deleted, and created again by the broker with its defaults.
     """
     async with admin_of(settings) as admin:
         if (created := await create(admin, settings, INPUTS | OUTPUTS | INTERNAL)) is None:
-            return
+            return settings.partitions
         counts, refusals = created
         if refusals:
             raise next(iter(refusals.values()))
-        batches, *changelogs = map(settings.topic, INTERNAL)
-        for topic in changelogs:
-            if is_running and counts[topic] < counts[batches]:
-                await admin.create_partitions({topic: NewPartitions(counts[batches])})
-                counts[topic] = counts[batches]
-        require_equal_partitions({topic: counts[topic] for topic in (batches, *changelogs)})
+        counts = {topic: counts[topic] for topic in map(settings.topic, INTERNAL)}
+        if is_running and (short := [topic for topic in counts if counts[topic] < settings.partitions]):
+            await admin.create_partitions(dict.fromkeys(short, NewPartitions(settings.partitions)))
+            counts |= dict.fromkeys(short, settings.partitions)
+        require_equal_partitions(counts)
         # Input topics that exist may be shared with other programs, so they stay as they are.
-        await mend(
-            admin, {settings.topic(name): COMMON | each for name, each in (OUTPUTS | INTERNAL).items()}
-        )
+        own = OUTPUTS | INTERNAL
+        await mend(admin, {settings.topic(name): COMMON | config for name, config in own.items()})
+        return max(counts.values())
 
 
 async def ensure_inputs(settings: Settings) -> None:
