@@ -171,7 +171,7 @@ class MeshTraffic:
             np.add.at(sizes, router[part], 1)
         group_of = ((np.cumsum(sizes) - sizes) // GROUP_ROWS)[router].astype(np.uint16)
         group = np.concatenate([group_of[part] for part in parts])
-        for number in np.unique(np.append(group_of, 0)).tolist():
+        for number in np.unique(group_of).tolist() or [0]:
             some, series, refusals = self.screen(batch, readings[group == number], numbers)
             self.refusals += [(0, refusal) for refusal in refusals]
             self.take(some, series, 0, 0)

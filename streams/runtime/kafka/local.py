@@ -17,7 +17,7 @@ from streams.errors import MeshcastError
 from streams.runtime.kafka.child import Child, free_port
 from streams.runtime.kafka.connection import greet
 
-KAFKA_VERSION = "4.1.2"
+KAFKA_VERSION = "4.4.0"
 POM = f"""<project>
   <modelVersion>4.0.0</modelVersion>
   <groupId>meshcast</groupId><artifactId>broker</artifactId><version>1</version>
