@@ -24,11 +24,12 @@ BUSY = 0.8
 PERCENTILE = 0.95
 DAY_S, WEEK_S = 86_400, 7 * 86_400
 MOST_WINDOWS = PEAK_HISTORY_S // 300
-CHUNK_WINDOWS = 1_024
-# Each failure is tried on this many windows, which keeps a thousand of them to seconds.
-TRIAL_WINDOWS = 300
+CHUNK_LINKS = 256
 # A failure that adds less than this to a link's utilisation does not hurt it.
 LEAST_HARM = 0.001
+
+LinkHistory = Callable[[Ints, Ints], Singles]
+"""From lags and links to their rates [lag, link, (total, forward, reverse)]."""
 
 
 class Failure(NamedTuple):
@@ -60,11 +61,15 @@ def plan_mesh(mesh: Mesh, first_s: int, end_s: int, forecaster: Forecaster) -> P
     mesh.traffic.history.kept = len(lags)
     view = MeshView(mesh, end_s)
     flows, links = view.flows, view.flows.links
-    total_bps, utilisation = past_loads(view, flows.carried_history, lags)
-    p95, source, target = percentile(utilisation), *links.routers[links.ends]
-    p95_bps, hours = percentile(total_bps), (utilisation > BUSY).sum(axis=1) * mesh.window_s / 3600
-    total_bps, utilisation = past_loads(view, lambda *where: flows.link_history(*where)[0], lags)
-    harm, culprit, cuts = try_failures(view, lags)
+    source, target = links.routers[links.ends]
+    p95_bps, p95, hours, growth, usual = np.empty((5, len(links)), np.float32)
+    for rows in np.array_split(np.arange(len(links)), 1 + len(links) // CHUNK_LINKS):
+        total_bps, utilisation = loads(view, flows.carried_history, lags, rows)
+        p95_bps[rows], p95[rows] = percentile(total_bps), percentile(utilisation)
+        hours[rows] = (utilisation > BUSY).sum(axis=1) * mesh.window_s / 3600
+        total_bps, utilisation = loads(view, rebuilt(flows), lags, rows)
+        growth[rows], usual[rows] = weekly_growth(total_bps, mesh.window_s), percentile(utilisation)
+    worst, culprit, cuts = try_failures(view, lags, usual)
     cut_counts = {each.routers: len(each.cut_off) for each in cuts}
     columns = {
         "source": as_text(source),
@@ -75,10 +80,10 @@ def plan_mesh(mesh: Mesh, first_s: int, end_s: int, forecaster: Forecaster) -> P
         "p95_bps": p95_bps,
         "p95_utilisation": p95,
         "hours_over_80": np.where(np.isnan(p95), np.nan, hours),
-        "growth_per_week": weekly_growth(total_bps, mesh.window_s),
+        "growth_per_week": growth,
         **tomorrow,
-        "worst_failure": pa.array([each and str(each) for each in culprit], pa.string()),
-        "failure_utilisation": np.where(harm > 0, np.nan_to_num(percentile(utilisation)) + harm, np.nan),
+        "worst_failure": pa.array(culprit, pa.string()),
+        "failure_utilisation": worst,
         "cuts_off": np.array([cut_counts.get(pair, 0) for pair in zip(source, target, strict=True)], int),
         "source_cuts_off": np.array([cut_counts.get((name,), 0) for name in source], int),
         "target_cuts_off": np.array([cut_counts.get((name,), 0) for name in target], int),
@@ -86,7 +91,7 @@ def plan_mesh(mesh: Mesh, first_s: int, end_s: int, forecaster: Forecaster) -> P
     }
     table = pa.table({name: with_nulls(column) for name, column in columns.items()})
     urgency = np.fmax(p95, tomorrow["tomorrow_utilisation"])
-    order = np.lexsort([-harm, -np.nan_to_num(urgency, nan=-1)])
+    order = np.lexsort([-worst, -np.nan_to_num(urgency, nan=-1)])
     return Plan(mesh.name, end_s - len(lags) * mesh.window_s, end_s, table.take(order), cuts)
 
 
@@ -94,22 +99,16 @@ def with_nulls(column: np.ndarray | pa.Array) -> pa.Array:
     return pa.array(column, mask=column != column) if isinstance(column, np.ndarray) else column
 
 
-def past_loads(
-    view: MeshView, history: Callable[[Ints, Ints], Singles], lags: Ints
-) -> tuple[Singles, Singles]:
-    """Each link's total and utilisation [link, lag], with NaN in gaps."""
-    everyone = np.arange(len(view.flows.links))
-    total_bps, utilisation = np.empty((2, len(everyone), len(lags)), np.float32)
-    for columns in (slice(first, first + CHUNK_WINDOWS) for first in range(0, len(lags), CHUNK_WINDOWS)):
-        loads = history(lags[columns], everyone).transpose(1, 2, 0)
-        total_bps[:, columns], utilisation[:, columns] = loads[:, 0], view.limits.utilisation(loads)
-        view.flows.release()
-    return total_bps, utilisation
+def loads(view: MeshView, history: LinkHistory, lags: Ints, links: Ints) -> tuple[Singles, Singles]:
+    """These links' totals and utilisations [link, lag], with NaN in gaps."""
+    needed = view.limits.with_sharers(links)
+    rates, wanted = history(lags, needed).transpose(1, 2, 0), np.isin(needed, links)
+    return rates[wanted, 0], view.limits.utilisation(rates, needed)[wanted]
 
 
-def loads_of(flows: Flows, lags: Ints, links: Ints) -> Singles:
-    """[link, (total, forward, reverse), lag]"""
-    return np.ascontiguousarray(flows.link_history(lags, links)[0].transpose(1, 2, 0))
+def rebuilt(flows: Flows) -> LinkHistory:
+    """What links would have carried under these routes. One that has failed carries nothing."""
+    return lambda lags, links: flows.link_history(lags, links)[0] * flows.is_up[links, None]
 
 
 def percentile(values: Singles) -> Singles:
@@ -142,32 +141,22 @@ def tomorrow_columns(mesh: Mesh, end_s: int, forecaster: Forecaster) -> dict[str
     }
 
 
-def try_failures(view: MeshView, lags: Ints) -> tuple[Singles, Names, list[Failure]]:
-    """Return the most that one failure adds to each link's 95th percentile, that failure, and the cuts."""
-    flows, limits, count = view.flows, view.limits, len(view.flows.links)
-    # One window from each equal stretch. A fixed stride could hit the same hours of every day.
-    edges = np.unique(np.linspace(0, len(lags), TRIAL_WINDOWS + 1).astype(np.int64))
-    lags = lags[np.random.default_rng(0).integers(edges[:-1], edges[1:])]
-    loads = loads_of(flows, lags, np.arange(count))
-    before = np.nan_to_num(percentile(limits.utilisation(loads)))
-    harm, culprit, cuts = np.zeros(count, np.float32), np.full(count, None), []
+def try_failures(view: MeshView, lags: Ints, usual: Singles) -> tuple[Singles, Names, list[Failure]]:
+    """Return the most that one failure makes of each link's percentile, that failure, and the cuts."""
+    flows = view.flows
+    worst, culprit, cuts = np.nan_to_num(usual), np.full(len(usual), None), []
     for names, after in single_failures(flows):
         failure = Failure(names, after.cut_off[~np.isin(after.cut_off, flows.cut_off)])
         if len(failure.cut_off):
             cuts.append(failure)
-        moved = np.flatnonzero(after.moved_links & after.is_up)
-        now = loads_of(after, lags, moved)
         # A link is hurt by what comes to it, or to another link on its radio, whose time all of them share.
-        hurt = limits.with_sharers(moved[(now[:, 0] > np.nan_to_num(loads[moved, 0])).any(axis=1)])
-        needed, hurt = limits.with_sharers(hurt), hurt[after.is_up[hurt]]
-        changed = loads[needed] * after.is_up[needed, None, None]
-        changed[np.isin(needed, moved)] = now[np.isin(moved, needed)]
-        added = percentile(limits.utilisation(changed, needed)[np.isin(needed, hurt)]) - before[hurt]
-        is_worst = added > harm[hurt] + LEAST_HARM
-        harm[hurt[is_worst]] = added[is_worst]
-        for link in hurt[is_worst]:
-            culprit[link] = failure
-    return harm, culprit, sorted(cuts, key=lambda each: -len(each.cut_off))
+        hurt = view.limits.with_sharers(np.flatnonzero(after.moved_links & (after.routes.sender >= 0)))
+        hurt = hurt[after.is_up[hurt]]
+        now = percentile(loads(view, rebuilt(after), lags, hurt)[1])
+        is_worst = now > worst[hurt] + LEAST_HARM
+        worst[hurt[is_worst]], culprit[hurt[is_worst]] = now[is_worst], str(failure)
+    cuts.sort(key=lambda each: -len(each.cut_off))
+    return np.where(culprit.astype(bool), worst, np.nan), culprit, cuts
 
 
 def single_failures(flows: Flows) -> Iterator[tuple[tuple[str, ...], Flows]]:

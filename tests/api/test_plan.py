@@ -50,6 +50,13 @@ def test_the_spare_link_suffers_most_when_all_three_routers_must_take_it(plan):
     assert plan.worst_failure[:3].isna().all()
 
 
+def test_a_failure_s_percentile_is_exact_on_bursty_traffic():
+    own = steady(2_000, gw=1, a=1, b=1, c=1) * np.random.default_rng(1).lognormal(1, 1, (2_000, 4))
+    plan = meshcast.plan(totals(own, NEXT_HOPS), topology(CAPACITIES, NEXT_HOPS))
+    p95_bps = np.sort(own.a + own.b + own.c)[1_899]
+    assert by_pair(plan, "failure_utilisation")["b-gw"] == pytest.approx(p95_bps / (25 * M), rel=1e-4)
+
+
 def test_links_and_routers_that_cut_others_off_are_counted(plan):
     assert by_pair(plan, "cuts_off") == {"b-c": 1, "a-b": 0, "a-gw": 0, "b-gw": 0}
     routers = dict(
