@@ -8,7 +8,7 @@ Torch and pandas are imported late, so that a mistake in the input is reported b
 
 import os
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, tzinfo
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
@@ -20,6 +20,7 @@ from meshcast.results import Backtest, Forecast, graph_table, to_frame, window_f
 from models.context import DAY, HORIZONS, Forecaster, Horizon
 from schemas.times import EARLIEST_MS, LATEST_MS, iso, to_ms
 from streams.errors import MeshcastError
+from streams.ingest.tables.dates import zone_of
 from streams.rounds.round import forecast_round
 from streams.settings import Settings
 
@@ -43,14 +44,14 @@ def forecast(
 ) -> Forecast:
     """Forecast each router and link.
 
-    origin:  when the forecast starts, in UTC unless it says otherwise; by default the end of the input
+    origin:  when the forecast starts; by default the end of the input
     horizon: "hour" for the next 12 windows, or "day" for the busiest window of each of the next 24 hours
     model:   a model file; by default MESHCAST_MODEL, or else the bundled model
     """
     ahead = horizon_named(horizon)
     recording = Recording.read(inputs, **options).suited_to(ahead)
     window_s, step_s = recording.settings.window_s, ahead.step_s or recording.settings.window_s
-    origin_s = None if origin is None else start_of_step(origin, step_s)
+    origin_s = None if origin is None else start_of_step(origin, step_s, zone_of(options.get("timezone")))
     spans = [(mesh, span) for mesh in recording.meshes(origin_s).values() if (span := mesh.span_s())]
     starts = [(mesh, origin_s or end_s - end_s % step_s) for mesh, (_, end_s) in spans]
     starts = [(mesh, start_s) for mesh, start_s in starts if len(mesh.routers(start_s // window_s))]
@@ -104,7 +105,8 @@ def backtester(
 
     ahead = horizon_named(horizon)
     dataset = Dataset.read(inputs, horizon=ahead, **options)
-    return Backtester(dataset, origins, load_model(model, Settings.from_environment()), ahead)
+    forecaster = load_model(model, Settings.from_environment())
+    return Backtester(dataset, origins, forecaster, ahead, zone_of(options.get("timezone")))
 
 
 def plan(*inputs: Input, model: FilePath | None = None, **options: Unpack[ReadOptions]) -> pd.DataFrame:
@@ -135,9 +137,9 @@ def horizon_named(name: str) -> Horizon:
     return HORIZONS[name]
 
 
-def start_of_step(origin: Time, step_s: int) -> int:
+def start_of_step(origin: Time, step_s: int, zone: tzinfo) -> int:
     try:
-        origin_ms = to_ms(origin if isinstance(origin, datetime) else str(origin))
+        origin_ms = to_ms(origin if isinstance(origin, datetime) else str(origin), zone)
     except ValueError:
         origin_ms = 0
     if not EARLIEST_MS <= origin_ms < LATEST_MS:

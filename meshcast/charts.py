@@ -13,6 +13,8 @@ from streams.rounds.round import Round
 # Six hours of five-minute windows, or three days of hourly peaks.
 LAGS = np.arange(1, 73)
 COLOUR = "tab:blue"
+# With no traffic the axis would count in thousandths of a bit.
+IDLE_TOP_BPS = 1e3
 
 
 def draw_router(round: Round, node_id: str, ax: Axes | None) -> Axes:
@@ -34,11 +36,12 @@ def draw_link(round: Round, a: str, b: str, ax: Axes | None) -> Axes:
     ax = draw_fan(round, title, past, links.quantiles[row, 0], ax)
     # A capacity far above the traffic would flatten the curves, so then only the legend gives it.
     capacity_bps, top_bps = links.capacity_bps[row], ax.get_ylim()[1]
+    if capacity_bps < 3 * top_bps or top_bps == IDLE_TOP_BPS:
+        ax.set_ylim(0, max(top_bps, 1.05 * capacity_bps))
     label = f"capacity{' each way' * bool(links.duplex[row])}, {EngFormatter('bit/s', 0)(capacity_bps)}"
     ax.axhline(
         capacity_bps, color="tab:red", linewidth=1, label=label + " (a guess)" * bool(links.is_guess[row])
     )
-    ax.set_ylim(0, max(top_bps, 1.05 * capacity_bps) if capacity_bps < 3 * top_bps else top_bps)
     return with_legend(ax)
 
 
@@ -57,7 +60,7 @@ def draw_fan(round: Round, title: str, past: Singles, quantiles: Singles, ax: Ax
     ax.plot(ahead, p99, ":", color=COLOUR, linewidth=1, label="p99")
     ax.set_title(title, parse_math=False)
     ax.set(xlabel="UTC", ylabel="Each hour's busiest window" if round.horizon == DAY else "Traffic")
-    ax.set_ylim(0, 1.05 * float(np.nanmax([*past, *p99, 1])))
+    ax.set_ylim(0, max(1.05 * float(np.nanmax([*past, *p99, 0])), IDLE_TOP_BPS))
     ax.yaxis.set_major_formatter(EngFormatter("bit/s"))
     return ax
 

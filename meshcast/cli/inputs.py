@@ -22,7 +22,7 @@ def add_input_arguments(parser: argparse.ArgumentParser, mesh_means: str = DEFAU
         "--decimal", choices=CHOICES["decimal"], help="the decimal mark, where 1,234 is unclear"
     )
     group.add_argument(
-        "--timezone", metavar="ZONE", help="of a table's times that have no offset (default: UTC)"
+        "--timezone", metavar="ZONE", help="of origins and tables' times with no offset (default: UTC)"
     )
     group.add_argument("--unit", help="of rates in a table that gives none, such as bit/s, Mbit/s or B/s")
 

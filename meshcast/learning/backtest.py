@@ -5,6 +5,7 @@ only the present, so it is started afresh and given its records as the origins p
 """
 
 from collections.abc import Iterator
+from datetime import tzinfo
 
 import numpy as np
 import pyarrow as pa
@@ -26,12 +27,14 @@ BASELINES: tuple[Forecaster, ...] = (LastValue(), SameTimeYesterday())
 
 
 class Backtester:
-    def __init__(self, dataset: Dataset, origins: Origins, model: Forecaster, horizon: Horizon) -> None:
+    def __init__(
+        self, dataset: Dataset, origins: Origins, model: Forecaster, horizon: Horizon, zone: tzinfo
+    ) -> None:
         self.dataset, self.model, self.horizon = dataset, model, horizon
         self.panel = dataset.panel().peaks() if horizon == DAY else dataset.panel()
         """Gives the targets, the last values and the baselines' input. The model never sees it."""
         self.node_ids = np.array(self.panel.node_ids, object)
-        self.origins_s = choose_origins(origins, self.panel)
+        self.origins_s = choose_origins(origins, self.panel, zone)
         self._sums: dict[str, Floats] = {each.name: np.zeros(()) for each in (model, *BASELINES)}
 
     def run(self) -> Iterator[tuple[pa.Table, pa.Table]]:

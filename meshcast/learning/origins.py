@@ -4,7 +4,7 @@ import csv
 import io
 import os
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import UTC, datetime, tzinfo
 from pathlib import Path
 
 from meshcast.learning.spans import thin, usable_origins
@@ -18,7 +18,7 @@ MOST_PICKED, FEWEST_PICKED = 200, 8
 PICKED_SERIES = 50_000
 
 
-def choose_origins(origins: Origins, panel: Panel) -> list[int]:
+def choose_origins(origins: Origins, panel: Panel, zone: tzinfo = UTC) -> list[int]:
     """Unix times, sorted, and each once."""
     if origins is None:
         return pick_origins(panel)
@@ -27,7 +27,7 @@ def choose_origins(origins: Origins, panel: Panel) -> list[int]:
     times = read_origins(Path(origins)) if isinstance(origins, str | os.PathLike) else list(origins)
     if not times:
         raise MeshcastError("There are no origins: give at least one time, or None to have them picked.")
-    return sorted({origin_s_of(time, panel) for time in times})
+    return sorted({origin_s_of(time, panel, zone) for time in times})
 
 
 def read_origins(path: Path) -> list[str]:
@@ -51,10 +51,10 @@ def read_origins(path: Path) -> list[str]:
     return texts
 
 
-def origin_s_of(time: object, panel: Panel) -> int:
+def origin_s_of(time: object, panel: Panel, zone: tzinfo) -> int:
     problem = f"The origin {str(time)[:40]!r}"
     try:
-        time_ms = to_ms(time if isinstance(time, datetime) else str(time))
+        time_ms = to_ms(time if isinstance(time, datetime) else str(time), zone)
     except ValueError as error:
         raise MeshcastError(f"{problem} is not a time; write it in ISO 8601 or as Unix time.") from error
     end_s = panel.start_s + len(panel.values) * panel.window_s

@@ -44,14 +44,15 @@ def find_silences(
     ):
         if name not in wrong_clocks:
             # The graph soon forgets the links of a dead router, so the first answer is kept.
-            found[name] = Silence(since_s, before[name].via if name in before else via)
+            found[name] = Silence(since_s, (name in before and before[name].via) or via)
+
+    def is_behind(name: str, via: str) -> bool:
+        """A router that was silent well before its neighbour has a fault of its own."""
+        return via in found and found[via].since_s <= found[name].since_s + poll_s
 
     def cause_of(name: str) -> str:
         path = [name]
-        # A router that was silent well before its neighbour has a fault of its own.
-        while (via := found[path[-1]].via) in found and found[via].since_s <= found[
-            path[-1]
-        ].since_s + poll_s:
+        while is_behind(path[-1], via := found[path[-1]].via):
             if via in path:
                 return min(path[path.index(via) :])
             path.append(via)

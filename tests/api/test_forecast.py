@@ -99,6 +99,13 @@ def test_options_say_the_unit_the_zone_and_the_window(wide):
     np.testing.assert_allclose(windows.total_bps, wide.gw.resample("10min").mean(), rtol=1e-6)
 
 
+def test_an_origin_without_a_zone_is_in_that_of_the_table(wide):
+    table, zone = wide.tz_localize(None), "Europe/Berlin"
+    origin, expected = table.index[100], wide.index[100] - pd.Timedelta("1h")
+    assert meshcast.forecast(table, origin=origin, timezone=zone).routers.time[0] == expected
+    assert meshcast.backtest(table, origins=[str(origin)], timezone=zone).routers.origin[0] == expected
+
+
 def test_a_bad_row_is_a_warning_and_costs_nothing_else(long):
     long = long.astype({"bps": object})
     long.loc[5, "bps"] = "broken"
@@ -216,6 +223,13 @@ def test_a_plot_shows_the_history_the_median_and_the_capacity():
     np.testing.assert_allclose(router["median"], result.routers.query("node_id == 'c'").p50)
     np.testing.assert_allclose(link["history"], 20 * M)
     assert link["capacity, 50 Mbit/s"] == [50 * M] * 2
+
+
+def test_an_idle_link_is_drawn_against_its_capacity():
+    plt.switch_backend("agg")
+    axes = meshcast.forecast(TRAFFIC, LINKS).what_if(fail_routers="c", routes={"b": "gw"}).plot("a", "b")
+    plt.close("all")
+    assert axes.get_ylim() == pytest.approx((0, 1.05 * 50 * M))
 
 
 def test_a_long_input_that_is_held_in_narrow_columns_loses_no_digit(monkeypatch):

@@ -172,6 +172,14 @@ def test_routers_behind_a_dead_one_are_reported_under_it(routes):
     assert rig.topics["alerts"] == []
 
 
+def test_routers_that_stay_away_after_everyone_was_silent_are_reported_under_the_nearest():
+    rig = chain(routes=False)
+    report(rig, 4)
+    report(rig, 5, silent=["gateway", "relay", "leaf", "twig", "other"])
+    report(rig, 3, silent=["relay", "leaf", "twig"])
+    assert rig.events("silent") == [(None, "raised"), (None, "reporting"), ("relay", "raised")]
+
+
 def test_router_that_died_first_keeps_its_own_alert():
     rig = chain(routes=True)
     report(rig, 4)

@@ -3,6 +3,9 @@
 import { byId, colour, element, fill, legendKey } from "./page.js";
 import { rate } from "./words.js";
 
+// With no traffic the axis would count in thousandths of a bit.
+const IDLE_BPS = 1000;
+
 let script = null,
   wanted = null;
 
@@ -78,7 +81,7 @@ function forecastTraces(quantiles, originMs, stepMs) {
 
 function draw({ past, pastName, quantiles, originMs, stepMs, capacityBps }) {
   // A far-off capacity, or the tail of the forecast, would flatten everything else.
-  const highest = Math.max(1, ...past.map(({ bps }) => bps), ...(quantiles?.p90 ?? []));
+  const highest = Math.max(IDLE_BPS, ...past.map(({ bps }) => bps), ...(quantiles?.p90 ?? []));
   const showsCapacity = capacityBps < 2.5 * highest,
     top = 1.15 * Math.max(highest, showsCapacity ? capacityBps : 0);
   const rule = (where, color, dash) => ({ type: "line", ...where, line: { color: colour(color), width: 1.2, dash } });
