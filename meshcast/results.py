@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from meshcast.inputs import plural
 from models.context import QUANTILES
 from schemas.columns import Mask, Singles, run_starts
+from schemas.text import clean_label
 from schemas.times import iso
 from streams.errors import MeshcastError
 from streams.rounds.mesh import Mesh
@@ -79,32 +80,29 @@ class Forecast:
         routes: Mapping[str, str] | None = None,
     ) -> Forecast:
         """The forecast once these links and routers have failed, and these routers use these next hops."""
-        pairs, moves = list(fail_links), dict(routes or {})
-        routers = [fail_routers] if isinstance(fail_routers, str) else list(fail_routers)
-        if any(isinstance(pair, str) or len(pair) != 2 for pair in pairs):
+        pairs, routers = list(fail_links), [fail_routers] if np.isscalar(fail_routers) else fail_routers
+        if any(np.isscalar(pair) or len(pair) != 2 for pair in pairs):
             raise MeshcastError("Give each link as a pair of routers, as in fail_links=[('a', 'b')].")
+        pairs, failed = [(as_name(a), as_name(b)) for a, b in pairs], list(map(as_name, routers))
+        moves = {as_name(router): as_name(hop) for router, hop in dict(routes or {}).items()}
 
         def after(each: Round) -> Round:
             return each.what_if(
                 [(a, b) for a, b in pairs if self._round_of(a) is each],
-                [router for router in routers if self._round_of(router) is each],
+                [router for router in failed if self._round_of(router) is each],
                 {router: hop for router, hop in moves.items() if self._round_of(router) is each},
             )
 
         return Forecast(list(map(after, self._rounds)))
 
-    def plot(self, router: str | tuple[str, str], peer: str | None = None, *, ax: Axes | None = None) -> Axes:
+    def plot(self, router: str, peer: str | None = None, *, ax: Axes | None = None) -> Axes:
         """Draw a router's recent traffic and its forecast, or those of its link to `peer`."""
         from meshcast.charts import draw_link, draw_router
 
-        if isinstance(router, tuple):
-            router, peer = router
-        if peer is None:
-            return draw_router(self._round_of(router), str(router), ax)
-        return draw_link(self._round_of(router), str(router), str(peer), ax)
+        round, name = self._round_of(as_name(router)), as_name(router)
+        return draw_router(round, name, ax) if peer is None else draw_link(round, name, as_name(peer), ax)
 
-    def _round_of(self, router: str) -> Round:
-        name = str(router)
+    def _round_of(self, name: str) -> Round:
         found = [each for each in self._rounds if name in each.routers.node_id or name in each.graph.routers]
         if not found:
             raise MeshcastError(f"The input has no router called {name!r}.")
@@ -126,6 +124,11 @@ class Backtest:
 
     def __repr__(self) -> str:
         return f"<Backtest of {self.routers['origin'].nunique():,} origins>\n{self.scores}"
+
+
+def as_name(router: object) -> str:
+    """A router as the caller's table calls it, which may be a number, by the name that it got from that."""
+    return clean_label(str(int(router) if isinstance(router, float) and router.is_integer() else router))
 
 
 def to_frame(table: pa.Table) -> pd.DataFrame:

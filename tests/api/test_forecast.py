@@ -154,6 +154,13 @@ def test_links_carry_the_routers_behind_them_also_after_a_failure():
     assert result.what_if(fail_routers=["b"]).cut_off == ["c"]
 
 
+def test_a_what_if_takes_routers_as_the_caller_s_table_has_them():
+    traffic = steady(36, a=5, b=2, gw=7).set_axis([1, 2, 3], axis=1)
+    result = meshcast.forecast(traffic, pd.DataFrame({"source": [1, 2], "target": [3, 3]}))
+    for after in result.what_if(fail_routers=1), result.what_if(fail_links=np.array([[3.0, 1.0]])):
+        assert set(after.links.source) == {"2"}
+
+
 def test_a_what_if_finds_its_mesh_among_several():
     other = TRAFFIC[TRAFFIC.node_id == "c"].assign(node_id="x", mesh="north")
     after = meshcast.forecast(TRAFFIC, LINKS, other).what_if(fail_routers=["b"])
