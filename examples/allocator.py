@@ -98,15 +98,10 @@ class Plan:
 
     def outcome(self, full: str, move: Move, changed: list[LinkPrediction]) -> Move:
         """The move with its true `load_after`, from the what-if's answer."""
-        relieved = {full, self.next_hop[full]}
-        loads = [
-            load(link)
-            for link in changed
-            if {link.source, link.target} == relieved
-            or load(link) > load(self.links[link.source][link.target])
-        ]
-        is_relieved = any({link.source, link.target} == relieved for link in changed)
-        return move._replace(load_after=max(loads) if is_relieved else move.load_before)
+        ends = {full, self.next_hop[full]}
+        relieved = [link for link in changed if {link.source, link.target} == ends]
+        fuller = [link for link in changed if load(link) > load(self.links[link.source][link.target])]
+        return move._replace(load_after=max(map(load, relieved + fuller)) if relieved else move.load_before)
 
     def relieve(self, what_if: WhatIf) -> Iterator[Move]:
         """The fullest link first, each time by the move that leaves the lowest load."""
@@ -118,9 +113,8 @@ class Plan:
                     if move.load_after < move.load_before and (tries := tries + 1) <= TRIES_PER_ROUND:
                         changed = what_if(self.moves | {move.node_id: move.new_next_hop})
                         tried.append((self.outcome(full, move, changed), changed))
-                if not (
-                    good := [each for each in tried if each[0].load_after <= each[0].load_before - LEAST_GAIN]
-                ):
+                good = [each for each in tried if each[0].load_after <= each[0].load_before - LEAST_GAIN]
+                if not good:
                     break
                 best, changed = min(good, key=lambda each: each[0].load_after)
                 self.next_hop[best.node_id] = self.moves[best.node_id] = best.new_next_hop
@@ -129,12 +123,8 @@ class Plan:
 
 
 def ask_worker(url: str, mesh: str, routes: dict[str, str]) -> list[LinkPrediction]:
-    query = {
-        "mesh": mesh,
-        "route": [name for pair in routes.items() for name in pair],
-        "changed": "true",
-        "limit": 5000,
-    }
+    pairs = [name for pair in routes.items() for name in pair]
+    query = {"mesh": mesh, "route": pairs, "changed": "true", "limit": 5000}
     with urlopen(f"{url.rstrip('/')}/api/what-if?{urlencode(query, doseq=True)}", timeout=60) as answer:
         return [LinkPrediction.model_validate(link) for link in json.load(answer)["links"]]
 

@@ -18,22 +18,21 @@ IDLE_TOP_BPS = 1e3
 
 
 def draw_router(round: Round, node_id: str, ax: Axes | None) -> Axes:
-    rows = np.flatnonzero(round.routers.node_id == node_id)
-    if not len(rows):
+    if (row := round.routers.find(node_id)) < 0:
         raise MeshcastError(f"{node_id!r} reports no traffic, so there is nothing to draw.")
-    status, past = round.routers.status[rows[0]], round.view.router_history(LAGS, rows)[0][:, 0, 0]
+    status, past = round.routers.status[row], round.view.router_history(LAGS, np.array([row]))[0][:, 0, 0]
     title = node_id if status == "ok" else f"{node_id} ({status})"
-    return with_legend(draw_fan(round, title, past, round.routers.quantiles[rows[0], 0], ax))
+    return draw_fan(round, title, past, round.routers.quantiles[row, 0], ax)
 
 
 def draw_link(round: Round, a: str, b: str, ax: Axes | None) -> Axes:
-    links, (source, target) = round.links, sorted((a, b))
-    rows = np.flatnonzero((links.source == source) & (links.target == target))
-    if not len(rows):
+    links = round.links
+    if (row := links.find(a, b)) < 0:
         raise MeshcastError(f"There is no working link between {a!r} and {b!r}.")
-    row, past = rows[0], round.link_history(rows, LAGS)[:, 0, 0]
-    title = f"{source} to {target} and back ({links.basis[row]})"
-    ax = draw_fan(round, title, past, links.quantiles[row, 0], ax)
+    title = f"{links.source[row]} to {links.target[row]} and back ({links.basis[row]})"
+    ax = draw_fan(
+        round, title, round.link_history(np.array([row]), LAGS)[:, 0, 0], links.quantiles[row, 0], ax
+    )
     # A capacity far above the traffic would flatten the curves, so then only the legend gives it.
     capacity_bps, top_bps = links.capacity_bps[row], ax.get_ylim()[1]
     if capacity_bps < 3 * top_bps or top_bps == IDLE_TOP_BPS:
@@ -42,7 +41,8 @@ def draw_link(round: Round, a: str, b: str, ax: Axes | None) -> Axes:
     ax.axhline(
         capacity_bps, color="tab:red", linewidth=1, label=label + " (a guess)" * bool(links.is_guess[row])
     )
-    return with_legend(ax)
+    ax.legend(fontsize="small")
+    return ax
 
 
 def draw_fan(round: Round, title: str, past: Singles, quantiles: Singles, ax: Axes | None) -> Axes:
@@ -62,9 +62,5 @@ def draw_fan(round: Round, title: str, past: Singles, quantiles: Singles, ax: Ax
     ax.set(xlabel="UTC", ylabel="Each hour's busiest window" if round.horizon == DAY else "Traffic")
     ax.set_ylim(0, max(1.05 * float(np.nanmax([*past, *p99, 0])), IDLE_TOP_BPS))
     ax.yaxis.set_major_formatter(EngFormatter("bit/s"))
-    return ax
-
-
-def with_legend(ax: Axes) -> Axes:
-    ax.legend(loc="best", fontsize="small")
+    ax.legend(fontsize="small")
     return ax

@@ -33,8 +33,7 @@ def run(args: argparse.Namespace) -> None:
     from meshcast.inputs import NO_LINKS, plural, some
     from streams.rounds.round import encode
 
-    if args.out:
-        check_table_name(args.out)
+    check_table_name(args.out)
     with table_file(args.out) as add_rows:
         result = meshcast.forecast(
             *args.inputs, origin=args.origin, horizon=args.horizon, model=args.model, **reading(args)

@@ -36,8 +36,8 @@ def is_csv(path: Path) -> bool:
     return path.suffix.lower() == ".csv"
 
 
-def check_table_name(path: Path) -> None:
-    if not is_csv(path) and path.suffix.lower() not in (".parquet", ".pq"):
+def check_table_name(path: Path | None) -> None:
+    if path and not is_csv(path) and path.suffix.lower() not in (".parquet", ".pq"):
         raise MeshcastError(f"--out cannot be {path}: give a name that ends in .csv or .parquet.")
 
 

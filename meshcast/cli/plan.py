@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from meshcast.cli.inputs import add_input_arguments, add_model_argument, reading
 from meshcast.cli.output import check_table_name, table_file
-from meshcast.cli.progress import warn
+from meshcast.cli.progress import printable, warn
 
 if TYPE_CHECKING:
     from meshcast.planning import Plan
@@ -31,8 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from meshcast.api import plans
 
-    if args.out:
-        check_table_name(args.out)
+    check_table_name(args.out)
     with table_file(args.out) as add_rows:
         for plan in plans(args.inputs, args.model, **reading(args)):
             add_rows(plan.table)
@@ -59,7 +58,7 @@ def describe(plan: Plan, top: int | None) -> Iterator[str]:
     yield "\nFailures that cut routers off:" if plan.cuts else "\nNo single failure cuts a router off."
     for cut in plan.cuts[:top]:
         names = list(cut.cut_off)
-        yield f"  {visible(str(cut))} cuts off {plural(len(names), 'router')}: {some(names)}"
+        yield f"  {printable(str(cut))} cuts off {plural(len(names), 'router')}: {some(names)}"
     if top and len(plan.cuts) > top:
         yield f"  and {len(plan.cuts) - top:,} more"
 
@@ -75,16 +74,11 @@ def cells(link: dict[str, Any]) -> tuple[str, ...]:
     capacity_mbps = round(link["capacity_bps"] / 1e6, 1)
     hours, growth, failure = link["hours_over_80"], link["growth_per_week"], link["worst_failure"]
     return (
-        visible(f"{link['source']} - {link['target']}"),
+        printable(f"{link['source']} - {link['target']}"),
         f"{'?' * (link['capacity_source'] in SOURCES[GUESSES:])}{capacity_mbps:,g} Mbit/s",
         load("p95_bps", "p95_utilisation"),
         "" if hours is None else f"{hours:,.1f} h",
         "" if growth is None else f"{growth:+z.0%}",
         load("tomorrow_peak_bps", "tomorrow_utilisation"),
-        f"{link['failure_utilisation']:4.0%} without {visible(failure)}" if failure else "",
+        f"{link['failure_utilisation']:4.0%} without {printable(failure)}" if failure else "",
     )
-
-
-def visible(text: str) -> str:
-    """A name must not pass for a terminal's control codes."""
-    return text if text.isprintable() else repr(text)

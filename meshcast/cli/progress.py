@@ -1,4 +1,4 @@
-"""Progress bars and warnings, on standard error."""
+"""Progress bars and warnings, on standard error, and names that are safe to show on a terminal."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -7,6 +7,11 @@ from contextlib import contextmanager
 
 def warn(message: str) -> None:
     print(f"meshcast: {message}", file=sys.stderr)
+
+
+def printable(text: str) -> str:
+    """A name must not pass for a terminal's control codes."""
+    return "".join(character if character.isprintable() else "?" for character in text)
 
 
 @contextmanager

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from heapq import nlargest
 
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
+from meshcast.cli.progress import printable
 from schemas.outputs import GUESSED_SOURCES, AlertEvent, Quantiles
 from schemas.units import rate
 from streams.client import CompleteRound
@@ -29,10 +30,6 @@ def duration(seconds: int) -> str:
     return f"{seconds} s" if seconds % 60 else f"{seconds // 60} min"
 
 
-def printable(text: str) -> str:
-    return "".join(character if character.isprintable() else "?" for character in text)
-
-
 def trend(values: list[float]) -> str:
     """The bars span at least a tenth of the peak, so that a flat hour looks flat."""
     span = max(max(values) - min(values), max(values) / 10) or 1.0
@@ -48,15 +45,17 @@ def headline(whole: CompleteRound) -> str:
     )
 
 
+def table_of(names: str, *figures: str) -> Table:
+    columns = (Column(title, justify="right", no_wrap=True) for title in figures)
+    return Table(Column(names, overflow="fold"), *columns, box=None, header_style="dim", padding=(0, 0, 0, 2))
+
+
 def busiest(whole: CompleteRound, count: int, draw: bool) -> Table:
     totals: dict[str, Quantiles] = {
         node_id: prediction.total for node_id, prediction in whole.predictions.items() if prediction.total
     }
     first, last = duration(whole.window_s), duration(12 * whole.window_s)
-    table = Table(box=None, header_style="dim", padding=(0, 0, 0, 2))
-    table.add_column("busiest routers", overflow="fold")
-    for title in (f"next {first}", f"in {last}", "peak p90", "trend" if draw else ""):
-        table.add_column(title, justify="right", no_wrap=True)
+    table = table_of("busiest routers", f"next {first}", f"in {last}", "peak p90", "trend" if draw else "")
     for node_id in nlargest(count, totals, key=lambda node_id: max(totals[node_id].p50)):
         total = totals[node_id]
         figures = (rate(bps) for bps in (total.p50[0], total.p50[-1], max(total.p90)))
@@ -66,26 +65,16 @@ def busiest(whole: CompleteRound, count: int, draw: bool) -> Table:
 
 def fullest(whole: CompleteRound, count: int) -> Table:
     """Known capacities come before guessed ones, and then the likeliest to overflow."""
-    table = Table(box=None, header_style="dim", padding=(0, 0, 0, 2))
-    table.add_column("fullest links", overflow="fold")
-    for title in ("peak", "capacity", "full", "overload", "basis"):
-        table.add_column(title, justify="right", no_wrap=True)
-    rows = (
-        (
-            link.capacity_source not in GUESSED_SOURCES,
-            link.overload_chance or 0,
-            max(link.utilisation.p50),
-            max(link.total.p50),
-            link,
-        )
+    table = table_of("fullest links", "peak", "capacity", "full", "overload", "basis")
+    rows = [
+        (link.capacity_source not in GUESSED_SOURCES, link.overload_chance or 0, max(used.p50), total, link)
         for link in whole.links.values()
-        if link.utilisation and link.total
-    )
-    for is_known, chance, load, peak_bps, link in nlargest(count, rows, key=lambda row: row[:3]):
-        figures = (
-            [rate(link.capacity_bps), f"{load:.0%}", f"{chance:.0%}"] if is_known else ["unknown", "", ""]
-        )
-        table.add_row(Text(printable(f"{link.source} - {link.target}")), rate(peak_bps), *figures, link.basis)
+        if (used := link.utilisation) and (total := link.total)
+    ]
+    for is_known, chance, load, total, link in nlargest(count, rows, key=lambda row: row[:3]):
+        limit = [rate(link.capacity_bps), f"{load:.0%}", f"{chance:.0%}"] if is_known else ["unknown", "", ""]
+        name = Text(printable(f"{link.source} - {link.target}"))
+        table.add_row(name, rate(max(total.p50)), *limit, link.basis)
     return table
 
 
@@ -103,16 +92,10 @@ def show_alerts(events: Iterable[AlertEvent]) -> None:
     for event in events:
         if event.state == "raised":
             word, time = ("Expected from", event.expected_at) if event.expected_at else ("Since", event.since)
-            text, style = (
-                f"ALERT {event.message} {word} {time or event.origin:%Y-%m-%d %H:%M} UTC.",
-                "bold red",
-            )
+            text = f"ALERT {event.message} {word} {time or event.origin:%Y-%m-%d %H:%M} UTC."
         else:
             subject = " - ".join(filter(None, (event.node_id, event.peer))) or "the mesh"
-            text, style = (
-                f"Cleared the {event.kind} alert on {subject}: {CLEARED[event.reason or 'usual']}.",
-                "green",
-            )
-        line = f"{event.origin:%Y-%m-%d %H:%M:%S} UTC  mesh {event.mesh}: {text}"
-        console.print(Text(printable(line), style=style), soft_wrap=True)
+            text = f"Cleared the {event.kind} alert on {subject}: {CLEARED[event.reason or 'usual']}."
+        line = printable(f"{event.origin:%Y-%m-%d %H:%M:%S} UTC  mesh {event.mesh}: {text}")
+        console.print(Text(line, "bold red" if event.state == "raised" else "green"), soft_wrap=True)
     console.file.flush()

@@ -21,6 +21,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from meshcast.cli.progress import warn
 from meshcast.cli.round_view import headline, show
+from meshcast.cli.tasks import until_one_ends
 from meshcast.simulator.live import Feed, simulate_ahead
 from meshcast.simulator.mesh import NO_HOP, build_mesh
 from meshcast.simulator.traffic import SimulatedTraffic
@@ -49,7 +50,7 @@ def showcase(seconds: float | None) -> None:
         try:
             warn(f"Starting a worker for {ROUTERS} simulated routers, in fast-forward. Ctrl-C stops.")
             demo = Demo(Settings(broker=address), worker, f"http://127.0.0.1:{port}/")
-            asyncio.run(demo.run(seconds))
+            asyncio.run(until_one_ends(demo.play(), demo.watch_worker(), timeout_s=seconds))
         finally:
             # Its broker is about to vanish, so it has nothing to save.
             worker.kill()
@@ -91,17 +92,6 @@ class Demo:
         self.settings, self.worker, self.dashboard = settings, worker, dashboard
         self.rounds_shown = 0
         self.known: set[tuple[str, ...]] = set()
-
-    async def run(self, seconds: float | None) -> None:
-        tasks = [asyncio.create_task(self.play()), asyncio.create_task(self.watch_worker())]
-        try:
-            done, _ = await asyncio.wait(tasks, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
-            for task in done:
-                task.result()
-        finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
 
     async def watch_worker(self) -> None:
         while self.worker.running:

@@ -3,15 +3,17 @@
 import argparse
 import asyncio
 import sys
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import Iterable
 from contextlib import aclosing
+from itertools import count
 from typing import TYPE_CHECKING
 
 from meshcast.cli.progress import warn
+from meshcast.cli.tasks import until_one_ends
 from streams.errors import MeshcastError
 
 if TYPE_CHECKING:
-    from schemas.outputs import AlertEvent, Output
+    from schemas.outputs import Output
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -41,50 +43,40 @@ async def watch(args: argparse.Namespace) -> None:
             print(record.model_dump_json(by_alias=True, exclude_unset=True))
         sys.stdout.flush()
 
-    async def print_alerts(source: AsyncIterator[list[AlertEvent]], once: bool = False) -> None:
+    async def print_alerts() -> None:
         try:
-            async for events in source:
-                (print_json if args.json else show_alerts)(events)
-                if once:
-                    return
+            async with aclosing(follow_alerts(settings, mesh=args.mesh)) as alerts:
+                async for events in alerts:
+                    (print_json if args.json else show_alerts)(events)
+                    rounds_may_start.set()
         except MeshcastError as error:
             # A login may have the right to read forecasts and not alerts.
             if args.alerts:
                 raise
             warn(f"Alerts are not shown. {error}")
+            rounds_may_start.set()
+            await asyncio.Future()
 
     async def print_rounds() -> None:
-        shown = 0
-        while args.rounds is None or shown < args.rounds:
-            try:
-                whole = await asyncio.wait_for(anext(rounds), args.timeout)
-            except TimeoutError:
-                sentence = f"No round came within {args.timeout} s: check that a worker is getting traffic."
-                raise MeshcastError(sentence) from None
-            if not args.alerts and args.json:
-                print_json(whole.links.values() if args.links else whole.predictions.values())
-            elif not args.alerts:
-                show(whole, routers=0 if args.links else args.top, links=args.top)
-            shown += 1
+        async with aclosing(follow(settings, mesh=args.mesh)) as rounds:
+            for _ in count() if args.rounds is None else range(args.rounds):
+                try:
+                    whole = await asyncio.wait_for(anext(rounds), args.timeout)
+                except TimeoutError:
+                    advice = "check that a worker is getting traffic"
+                    raise MeshcastError(f"No round came within {args.timeout} s: {advice}.") from None
+                await rounds_may_start.wait()
+                if not args.alerts and args.json:
+                    print_json(whole.links.values() if args.links else whole.predictions.values())
+                elif not args.alerts:
+                    show(whole, routers=0 if args.links else args.top, links=args.top)
 
-    settings = Settings.from_environment()
+    settings, rounds_may_start = Settings.from_environment(), asyncio.Event()
     await check_broker(settings)
     if sys.stderr.isatty():
         warn(f"Waiting for forecasts on {settings.topic('rounds')}. Ctrl-C stops.")
-    async with (
-        aclosing(follow(settings, mesh=args.mesh)) as rounds,
-        aclosing(follow_alerts(settings, mesh=args.mesh)) as alerts,
-    ):
-        if args.json and not args.alerts:
-            return await print_rounds()
-        await print_alerts(alerts, once=True)
-        tasks = [asyncio.create_task(print_rounds()), asyncio.create_task(print_alerts(alerts))]
-        try:
-            for task in asyncio.as_completed(tasks):
-                await task
-                if tasks[0].done():
-                    return tasks[0].result()
-        finally:
-            for each in tasks:
-                each.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+    if args.json and not args.alerts:
+        rounds_may_start.set()
+        await print_rounds()
+    else:
+        await until_one_ends(print_rounds(), print_alerts())

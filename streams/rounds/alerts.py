@@ -17,20 +17,20 @@ import msgspec
 import numpy as np
 from msgspec.structs import asdict, replace
 
-from schemas.columns import Mask, Singles, positions
+from schemas.columns import Mask, Singles
 from schemas.outputs import MAX_LISTED_BEHIND, SCHEMA, AlertKind, CapacitySource, ClearedBecause, Direction
 from schemas.times import iso
 from schemas.units import rate
 from streams.rounds.round import P50, Round
 from streams.rounds.silence import Silence
 from streams.rounds.unusual import RAISE_WINDOWS, Expectations
-from topology.routing import find_links
 
 # An alert clears lower down than it is raised, so that a link near the threshold does not flap.
 RAISE_CHANCE, CLEAR_CHANCE = 0.27, 0.2
 # A full link throttles its traffic, so what is measured on it, and a forecast of that, may never pass 100%.
 RAISE_LOAD, CLEAR_LOAD = 0.9, 0.8
 DIRECTIONS: tuple[Direction, ...] = ("both", "forward", "reverse")
+OPPOSITE = {"both": "both", "forward": "reverse", "reverse": "forward"}
 
 Key = tuple[str, str]
 """An alert's router and peer, with "" for one that it does not have."""
@@ -91,18 +91,17 @@ class Alerts(msgspec.Struct):
     def on_links(self, round: Round) -> Mask:
         """Take the next round, and return which of its links now have an alert."""
         self.mesh, self.origin_s = round.mesh, round.origin_s
-        links, load = round.links, round.links.utilisation[:, P50].max(axis=1)
+        links, load = round.links, round.links.load
         is_judged = ~links.is_guess & ~np.isnan(load)
         is_raised: Mask = is_judged & ((links.overload_chance >= RAISE_CHANCE) | (load >= RAISE_LOAD))
         is_calm = (links.overload_chance < CLEAR_CHANCE) & (load < CLEAR_LOAD)
 
-        held = list(self.raised.get("overload", ()))
         reasons: dict[Key, ClearedBecause] = {}
-        for key, row in zip(held, rows_of(round, held), strict=True):
-            if row < 0 or not is_judged[row]:
-                reasons[key] = (
-                    "link_down" if row < 0 else "offline" if np.isnan(load[row]) else "capacity_unknown"
-                )
+        for key in self.raised.get("overload", ()):
+            if (row := links.find(*key)) < 0:
+                reasons[key] = "link_down"
+            elif not is_judged[row]:
+                reasons[key] = "offline" if np.isnan(load[row]) else "capacity_unknown"
             elif is_calm[row]:
                 reasons[key] = "load_fell"
             else:
@@ -133,7 +132,7 @@ class Alerts(msgspec.Struct):
         def reason(key: Key) -> ClearedBecause:
             if key[0] in silent:
                 return "behind_another"
-            return "forgotten" if key[0] and not status_of(round, key[0]) else "reporting"
+            return "forgotten" if key[0] and round.routers.find(key[0]) < 0 else "reporting"
 
         lasting = {
             key: each for key, each in alerts.items() if key in raised or (is_new and key in self.suspects)
@@ -147,8 +146,9 @@ class Alerts(msgspec.Struct):
         alerts = {(round.routers.node_id[row], ""): unusual(round, row, expected, last_bps) for row in rows}
 
         def reason(key: Key) -> ClearedBecause:
-            status = status_of(round, key[0])
-            return "forgotten" if not status else "offline" if status == "offline" else "usual"
+            if (row := round.routers.find(key[0])) < 0:
+                return "forgotten"
+            return "offline" if round.routers.status[row] == "offline" else "usual"
 
         self.change("unusual", alerts, reason)
 
@@ -195,9 +195,7 @@ class Alerts(msgspec.Struct):
                 self.by_router[name], fields = peer, alert.details() | {"node_id": name, "peer": peer}
                 del fields["kind"], fields["raised_at"]
                 if name > peer:
-                    fields["direction"] = {"forward": "reverse", "reverse": "forward"}.get(
-                        fields["direction"], "both"
-                    )
+                    fields["direction"] = OPPOSITE[fields["direction"]]
                 # State of version 1 does not say which link its alert was for.
                 if told != "":
                     self.send("alerts", (name,), "raised", reason="overload_expected", **fields)
@@ -205,19 +203,6 @@ class Alerts(msgspec.Struct):
     def send(self, topic: str, key: tuple[str, ...], state: str, **fields: object) -> None:
         header = {"schema": SCHEMA, "mesh": self.mesh, "origin": iso(self.origin_s), "state": state}
         self.unsent.append(Unsent(topic, "/".join([self.mesh, *filter(None, key)]), header | fields))
-
-
-def status_of(round: Round, name: str) -> str | None:
-    row = int(round.routers.node_id.searchsorted(name))
-    return str(round.routers.status[row]) if name in round.routers.node_id[row : row + 1] else None
-
-
-def rows_of(round: Round, pairs: list[Key]) -> list[int]:
-    """Where these links are in `round.links`, or -1."""
-    ends = round.graph.find(np.array(pairs, object).reshape(-1)).reshape(-1, 2)
-    numbers = find_links(round.graph, *ends.T)
-    rows: list[int] = np.where(numbers < 0, -1, positions(round.links.number, numbers)).tolist()
-    return rows
 
 
 def overload(round: Round, row: int) -> RaisedAlert:
@@ -274,10 +259,8 @@ def silence(round: Round, name: str, since_s: int, group: list[str]) -> RaisedAl
 def unusual(round: Round, row: int, expected: Expectations, last_bps: Singles) -> RaisedAlert:
     name, forecast_bps = round.routers.node_id[row], float(expected.median_bps[row])
     observed_bps = None if np.isnan(last_bps[row]) else float(last_bps[row])
-    carried = "" if observed_bps is None else f"; it carries {rate(observed_bps)}"
-    message = (
-        f"The traffic of {name} has stayed far from the {rate(forecast_bps)} that was forecast{carried}."
-    )
+    message = f"The traffic of {name} has stayed far from the {rate(forecast_bps)} that was forecast"
+    message += "." if observed_bps is None else f"; it carries {rate(observed_bps)}."
     since_s = round.origin_s - RAISE_WINDOWS * round.window_s
     return RaisedAlert(
         "unusual",

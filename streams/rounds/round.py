@@ -1,5 +1,6 @@
 """The round: a forecast for each router and link of one mesh, from one origin."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -49,6 +50,11 @@ class RouterForecasts(Columns):
     next_hop: Names
     """As reported or inferred; "" for a gateway, and for a router without links."""
 
+    def find(self, node_id: str) -> int:
+        """The router's row, or -1."""
+        row = bisect_left(self.node_id, node_id)
+        return row if node_id in self.node_id[row : row + 1] else -1
+
 
 @dataclass
 class LinkForecasts(Columns):
@@ -77,6 +83,19 @@ class LinkForecasts(Columns):
     """The total at which its tightest limit is reached: its capacity, unless duplex or sharing a radio."""
     last_bps: Singles
     """What it would have carried in the last window, under the routes now in force."""
+
+    def find(self, one: str, other: str) -> int:
+        """The row of the link between these routers, or -1."""
+        source, target = sorted([one, other])
+        first, end = bisect_left(self.source, source), bisect_right(self.source, source)
+        row = bisect_left(self.target, target, first, end)
+        return row if row < end and self.target[row] == target else -1
+
+    @property
+    def load(self) -> Singles:
+        """[link]: the highest median of its utilisation."""
+        load: Singles = self.utilisation[:, P50].max(axis=1)
+        return load
 
 
 class ModelOutput(NamedTuple):

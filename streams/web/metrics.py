@@ -16,7 +16,7 @@ from streams.rounds.round import LINK_FEATURES, P50, P90, Round
 from streams.runtime.latest import Latest
 from streams.runtime.status import WorkerStatus
 from streams.settings import Settings
-from streams.web.views import link_row, links_with_alerts, overview, peak_load
+from streams.web.views import links_with_alerts, overview
 
 COUNTERS = {
     "records": "Input records accepted.",
@@ -179,7 +179,7 @@ def router_readings(latest: Latest, row: int) -> Iterator[Reading]:
 
 
 def link_urgency(latest: Latest) -> Urgency:
-    return links_with_alerts(latest, latest.hour), ~latest.hour.links.is_guess, peak_load(latest.hour)
+    return links_with_alerts(latest, latest.hour), ~latest.hour.links.is_guess, latest.hour.links.load
 
 
 def link_readings(latest: Latest, row: int) -> Iterator[Reading]:
@@ -193,7 +193,7 @@ def link_readings(latest: Latest, row: int) -> Iterator[Reading]:
             yield "link_forecast_bps", ends | {"direction": direction, "level": level}, quantiles[at].max()
     yield from labelled(overload_readings(latest.hour, row), **ends)
     # The day's round is older, and may have other links.
-    if latest.day and (row := link_row(latest.day, links.source[row], links.target[row])) >= 0:
+    if latest.day and (row := latest.day.links.find(links.source[row], links.target[row])) >= 0:
         yield from labelled(overload_readings(latest.day, row), **ends)
 
 

@@ -1,6 +1,5 @@
 """What the JSON API says of one mesh."""
 
-from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -97,7 +96,7 @@ class RoundViews:
         return {**self.page(rows, len(chosen)), "links": list(records)}
 
     def row_of(self, node_id: str) -> int:
-        if (row := int(router_rows(self.shown, np.array([node_id], object))[0])) < 0:
+        if (row := self.shown.routers.find(node_id)) < 0:
             raise NotFoundError(f"Mesh {self.shown.mesh!r} has no forecast for node_id {node_id!r}.")
         return row
 
@@ -123,7 +122,7 @@ class RoundViews:
             )
             history = self.history(total_bps=total_bps, status=[STATUSES[each] for each in status.tolist()])
         name = np.array([node_id], object)
-        scored = int(router_rows(latest.hour, name)[0])
+        scored = latest.hour.routers.find(node_id)
         return {
             "node_id": node_id,
             "name": at_rows(shown.graph.label, shown.graph.find(name), "")[0] or None,
@@ -135,7 +134,7 @@ class RoundViews:
         }
 
     def link(self, one: str, other: str) -> View:
-        if (row := link_row(self.shown, one, other)) < 0:
+        if (row := self.shown.links.find(one, other)) < 0:
             raise NotFoundError(f"Mesh {self.shown.mesh!r} has no link between {one!r} and {other!r}.")
         past = self.shown.link_history(np.array([row]), self.lags)[:, 0].T.copy()
         return {
@@ -195,8 +194,8 @@ class RoundViews:
                 "capacity_bps": links.capacity_bps.copy(),
                 "capacity_is_guess": at_rows(shown.links.is_guess, link, False),
                 "peak_bps": at_rows(shown.links.quantiles[:, 0, P50].max(axis=1), link),
-                "load": at_rows(peak_load(shown), link),
-                "load_before": None if shown is self.actual else peak_load(self.actual),
+                "load": at_rows(shown.links.load, link),
+                "load_before": None if shown is self.actual else links.load,
                 "overload_chance": at_rows(shown.links.overload_chance, link),
                 "alert": links_with_alerts(self.latest, self.actual) & (shown is self.actual),
                 "failed": link < 0,
@@ -207,7 +206,7 @@ class RoundViews:
 
     def saturates_next(self) -> list[View]:
         """Known capacities come before guessed ones, then the soonest to fill, then the fullest."""
-        shown, links, load = self.shown, self.shown.links, peak_load(self.shown)
+        shown, links, load = self.shown, self.shown.links, self.shown.links.load
         is_full = links.utilisation[:, P50] >= RAISE_LOAD
         step = np.where(is_full.any(axis=1), is_full.argmax(axis=1), shown.horizon.steps)
         order = np.lexsort([-load, step, links.is_guess])
@@ -245,11 +244,6 @@ def reroutes(forecast: Round) -> list[View]:
     ]
 
 
-def peak_load(forecast: Round) -> NDArray[Any]:
-    """[link]: the highest median of its utilisation."""
-    return np.asarray(forecast.links.utilisation[:, P50].max(axis=1))
-
-
 def router_rows(forecast: Round, names: Names) -> Ints:
     """The row of each name in the round's routers, or -1."""
     at = forecast.routers.node_id.searchsorted(names)
@@ -265,14 +259,6 @@ def is_among(names: Names, wanted: Iterable[str]) -> list[bool]:
     return list(map(set(wanted).__contains__, names))
 
 
-def link_row(forecast: Round, one: str, other: str) -> int:
-    """The row in the round's links of the one between these routers, or -1."""
-    links, (source, target) = forecast.links, sorted([one, other])
-    first, end = bisect_left(links.source, source), bisect_right(links.source, source)
-    row = bisect_left(links.target, target, first, end)
-    return row if row < end and links.target[row] == target else -1
-
-
 def links_with_alerts(latest: Latest, forecast: Round) -> Mask:
-    rows = [link_row(forecast, each.node_id or "", each.peer) for each in latest.alerts if each.peer]
+    rows = [forecast.links.find(each.node_id or "", each.peer) for each in latest.alerts if each.peer]
     return np.isin(np.arange(len(forecast.links)), rows)
