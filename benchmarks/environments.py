@@ -14,6 +14,8 @@ from tests.support.pipeline import ROOT, environment
 RELEASED_COMMIT = "42535cf"
 RELEASED_PINS = ("faust-streaming==0.15.3", "aiokafka==0.14.0", "async-timeout==5.0.1")
 """That commit builds on these versions' internals, so they go beside its source."""
+OLDER_PYTHONS = {"bytewax": "python3.12"}
+"""The peers that have no build for our Python, with the newest that they have one for."""
 PIP = ("-m", "pip", "install", "--quiet", "--disable-pip-version-check")
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "meshcast" / "peers"
 
@@ -56,12 +58,13 @@ def released() -> Version:
 
 def python_with(requirements: Path) -> Path:
     """The interpreter of an environment in the user's cache folder that holds these pinned requirements."""
+    base = OLDER_PYTHONS.get(requirements.stem, sys.executable)
     digest = hashlib.sha256(requirements.read_bytes() + sys.version.encode()).hexdigest()[:10]
     folder = CACHE / f"{requirements.stem}-{digest}"
     python, ready = folder / "bin" / "python", folder / "ready"
     if not ready.exists():
         print(f"Installing {requirements.stem} in {folder}", file=sys.stderr)
-        subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
+        subprocess.run([base, "-m", "venv", "--clear", folder], check=True)
         subprocess.run([python, *PIP, "--no-compile", "-r", requirements], check=True, stdout=sys.stderr)
         ready.touch()
     return python
