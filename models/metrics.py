@@ -77,7 +77,8 @@ def scores(sums: Floats) -> Scores:
     moved, count = last_error > 0, int(targets.sum())
 
     def ratio(total: Floats) -> float:
-        return float(np.exp(_mean(np.log(np.maximum(total[moved] / last_error[moved], MIN_RATIO)))))
+        ratios = (total[moved] / last_error[moved]).clip(MIN_RATIO)
+        return float(np.exp(_mean(np.log(ratios))))
 
     def share(hits: Floats) -> float:
         return float(hits.sum()) / count if count else np.nan

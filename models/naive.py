@@ -44,9 +44,8 @@ class LastValue:
             for step in range(1, steps + 1):
                 result[step - 1, chunk] = _around(last, series[..., step:] - series[..., :-step])
             # Between rare polls a series is filled in smoothly, so only its widest interval is honest.
-            coarse = start + np.flatnonzero(
-                observed.sum(0) < MIN_MEASURED_SHARE * np.isfinite(values[..., 0]).sum(0)
-            )
+            known = np.isfinite(values[..., 0]).sum(0)
+            coarse = np.flatnonzero(observed.sum(0) < MIN_MEASURED_SHARE * known) + start
             ends = result[:, coarse]
             result[:, coarse] = np.where(LEVELS < 0.5, ends.min(0), ends.max(0))
         return result

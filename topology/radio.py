@@ -31,7 +31,8 @@ def distance_m(
     north = np.sin(np.radians(latitude_b - latitude_a) / 2) ** 2
     east = np.sin(np.radians(longitude_b - longitude_a) / 2) ** 2
     chord = north + np.cos(np.radians(latitude_a)) * np.cos(np.radians(latitude_b)) * east
-    return np.asarray(2 * EARTH_RADIUS_M * np.arcsin(np.minimum(chord, 1.0) ** 0.5))
+    half_angle = np.arcsin(np.minimum(chord, 1.0) ** 0.5)
+    return np.asarray(2 * EARTH_RADIUS_M * half_angle)
 
 
 def friis_signal_dbm(
@@ -40,18 +41,21 @@ def friis_signal_dbm(
     """The free-space signal at the receiver; `gains_dbi` is the sum of both antennas' gains."""
     wavelength_m = LIGHT_M_PER_S / (frequency_mhz * 1e6)
     # Friis holds in the far field only: closer than a metre it would promise more than was sent.
-    loss_db = 20 * np.log10(4 * np.pi * np.maximum(span_m, 1.0) / wavelength_m)
+    wavelengths = np.maximum(span_m, 1.0) / wavelength_m
+    loss_db = 20 * np.log10(4 * np.pi * wavelengths)
     return np.asarray(power_dbm + gains_dbi - loss_db)
 
 
 def noise_floor_dbm(bandwidth_mhz: Number) -> NDArray[np.float64]:
     """A usual receiver's own noise, whose power is in proportion to the channel's width."""
-    return np.asarray(DEFAULT_NOISE_DBM + 10 * np.log10(bandwidth_mhz / DEFAULT_BANDWIDTH_MHZ))
+    wider_db = 10 * np.log10(bandwidth_mhz / DEFAULT_BANDWIDTH_MHZ)
+    return np.asarray(DEFAULT_NOISE_DBM + wider_db)
 
 
 def shannon_bps(bandwidth_mhz: Number, signal_dbm: Number, noise_dbm: Number) -> NDArray[np.float64]:
     """B log2(1 + S/N)."""
-    return np.asarray(bandwidth_mhz * 1e6 * np.log1p(10 ** ((signal_dbm - noise_dbm) / 10)) / np.log(2))
+    snr = 10 ** ((signal_dbm - noise_dbm) / 10)
+    return np.asarray(bandwidth_mhz * 1e6 * np.log1p(snr) / np.log(2))
 
 
 def usable_bps(bound_bps: Number, bandwidth_mhz: Number) -> NDArray[np.float64]:

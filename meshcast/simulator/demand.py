@@ -77,9 +77,8 @@ def log_level(draw: Sampler) -> Series:
         width = draw.durations(0.4, 3, 1)[0]
         near = slice(max(0, int(peak - 3 * width)), int(peak + 3 * width) + 1)
         swell = np.exp(-(np.abs((np.arange(draw.steps)[near] - peak) / width) ** draw.rng.uniform(1.5, 4)))
-        level[:, near] += np.log1p(
-            draw.rng.lognormal(-0.2, 0.9) * np.exp(-draw.apart_m[centre, :, None] / reach_m) * swell
-        )
+        nearness = np.exp(-draw.apart_m[centre, :, None] / reach_m)
+        level[:, near] += np.log1p(draw.rng.lognormal(-0.2, 0.9) * nearness * swell)
     return level
 
 
@@ -92,9 +91,8 @@ def transfers(draw: Sampler, activity: Series, per_day: Series, height: Series) 
     node, start = node[kept], start[kept]
     size = height[node, 0] * rng.lognormal(0, draw.uniform(0.4, 1.1)[node, 0])
     size *= np.exp(activity[node, start.astype(np.int64)] * draw.uniform(0, 0.9)[node, 0])
-    length_h = np.minimum(
-        draw.log_uniform(0.03, 0.4)[node, 0] * (0.3 + rng.pareto(draw.uniform(1.1, 2.2)[node, 0])), 24
-    )
+    usual_h, tail = draw.log_uniform(0.03, 0.4)[node, 0], draw.uniform(1.1, 2.2)[node, 0]
+    length_h = (usual_h * (0.3 + rng.pareto(tail))).clip(max=24)
     repeats = rng.geometric(1 / draw.log_uniform(1, 3)[node, 0])
     first = np.repeat(np.arange(len(node)), repeats)
     length = length_h[first] * rng.lognormal(0, 0.5, len(first)) / draw.window_h

@@ -96,7 +96,7 @@ def _places(rng: np.random.Generator, districts: int, columns: int) -> NDArray[n
     # Steps of the golden angle keep routers apart, as roofs do.
     angle = 2.4 * np.arange(DISTRICT_ROUTERS) + rng.normal(0, 0.35, shape) + rng.uniform(0, 7, (districts, 1))
     row, column = np.divmod(np.arange(districts)[:, None], columns)
-    places: NDArray[np.complex128] = DISTRICT_SPAN_M * (column + 1j * row + radius * np.exp(1j * angle))
+    places: NDArray[np.complex128] = (np.exp(1j * angle) * radius + column + 1j * row) * DISTRICT_SPAN_M
     return places
 
 

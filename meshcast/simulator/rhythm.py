@@ -50,9 +50,8 @@ def _week(draw: Sampler, offices: float) -> Series:
     busy = blend / blend.sum(1, keepdims=True) @ crowds
     if draw.chance(0.35):
         # Users in many time zones, and machines, blur the day.
-        blur = np.exp(
-            -0.5 * (2 * np.pi * np.fft.rfftfreq(len(WEEK_H), 1 / SLOTS_PER_HOUR) * draw.scalar(0.7, 3)) ** 2
-        )
+        radians_per_h = 2 * np.pi * np.fft.rfftfreq(len(WEEK_H), 1 / SLOTS_PER_HOUR)
+        blur = np.exp(-0.5 * (radians_per_h * draw.scalar(0.7, 3)) ** 2)
         busy = np.fft.irfft(np.fft.rfft(busy) * blur).clip(0)
     table = np.log(busy + draw.log_uniform(0.04, 1.6))
     weekend = np.clip(1.5 - np.abs((WEEK_H - DAWN_H - 60) % 168 - 84) / 24, 0, 1) ** 0.5

@@ -56,7 +56,8 @@ def simulate(
 
 def places_m(mesh: SimulatedMesh, district: slice) -> NDArray[np.float64]:
     latitude, longitude = mesh.latitude[district], mesh.longitude[district]
-    return METRES_PER_DEGREE * np.stack([latitude, longitude * np.cos(np.radians(latitude[0]))], axis=1)
+    narrowing = np.cos(np.radians(latitude[0]))
+    return np.stack([latitude, longitude * narrowing], axis=1) * METRES_PER_DEGREE
 
 
 def uplink_ends(mesh: SimulatedMesh) -> tuple[Indices, NDArray[np.float64]]:
@@ -103,5 +104,6 @@ def _served(offered: Series, hops: Indices, taken: Series, room: Series, gateway
     served[0] = gateway_alive
     for node in range(1, len(served)):
         fits = room[:, node, None] / (offered[node] + 1e-9)
-        served[node] = (taken[:, node] * np.minimum(served[hops[:, node]], fits)).sum(0)
+        onward = served[hops[:, node]]
+        served[node] = (np.minimum(onward, fits) * taken[:, node]).sum(0)
     return served

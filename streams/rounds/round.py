@@ -287,7 +287,8 @@ def encode(record: dict[str, Any]) -> bytes:
 
 
 def significant(values: Singles, digits: int) -> Singles:
-    unit = 10.0 ** (np.floor(np.log10(np.fmax(values, 1e-30), dtype=np.float64)) + 1 - digits)
+    exponent = np.log10(np.fmax(values, 1e-30), dtype=np.float64)
+    unit = 10.0 ** (np.floor(exponent) + 1 - digits)
     rounded: Singles = (np.rint(values / unit) * unit).astype(np.float32, order="C")
     return rounded
 

@@ -67,7 +67,7 @@ def counter_conflicts(samples: Samples) -> Intervals:
     # A fast 32-bit counter also falls again and again, but at the pace of the step before.
     may_wrap = ((low >= high) | (high < WRAP_32)).all(axis=0) & ~is_tie
     before, during = (
-        ((values[:, at + 1] - values[:, at]) % WRAP_32).sum(axis=0) / np.maximum(key[at + 1] - key[at], 1)
+        ((values[:, at + 1] - values[:, at]) % WRAP_32).sum(axis=0) / (key[at + 1] - key[at]).clip(1)
         for at in ((top - 1).clip(0), top)
     )
     is_wrap = may_wrap & (during < 1.5 * before) & (before < 1.5 * during)
@@ -80,9 +80,10 @@ def counter_conflicts(samples: Samples) -> Intervals:
         is_apart = np.where(
             may_wrap[now], (8 * rise <= gap).all(axis=(0, 1)), (2 * rise < gap).any(axis=(0, 1))
         )
-        is_close = (top[now] - top[then] <= 7 * cycle) & (key[top[now]] - key[top[then]] <= HOUR_MS)
+        apart_ms = key[top][now] - key[top][then]
+        is_close = (top[now] - top[then] <= 7 * cycle) & (apart_ms <= HOUR_MS)
         # A clock that stepped back lays a counter's course over itself, at the same pace and not far ahead.
-        paces = rise.sum(axis=1) / np.maximum(key[top[now]] - key[top[then]], 1)
+        paces = rise.sum(axis=1) / apart_ms.clip(1)
         is_own = (paces.max(axis=0) < 2 * paces.min(axis=0)) & (gap.sum(axis=0) < paces[1] * HOUR_MS)
         is_own = (is_own & ~is_tie[now] & (high[:, now] >= low[:, now]).all(axis=0)) | is_wrap[now]
         recurs: Mask = (rise >= 0).all(axis=(0, 1)) & rise[1].any(axis=0) & is_apart & is_close & ~is_own

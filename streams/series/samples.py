@@ -110,12 +110,9 @@ class SampleLog:
 
     def overflow(self, window: Ints) -> Mask:
         """Which samples of one batch, given their windows' keys, come after those have reached the limit."""
-        order, limit, excess = (
-            np.argsort(window, kind="stable"),
-            MAX_WINDOW_SAMPLES,
-            np.zeros(len(window), bool),
-        )
-        excess[order[limit:][window[order[limit:]] == window[order[:-limit]]]] = True
+        order, excess = np.argsort(window, kind="stable"), np.zeros(len(window), bool)
+        later, earlier = order[MAX_WINDOW_SAMPLES:], order[:-MAX_WINDOW_SAMPLES]
+        excess[later] = window[later] == window[earlier]
         self.crowded = union(self.crowded, window[excess])
         return excess
 

@@ -129,5 +129,5 @@ class CounterSteps:
     def mean_rate(self, first: Ints, last: Ints) -> Floats:
         """Bytes a second, both directions together, between two samples of one series."""
         carried = self.carried(first, last).sum(axis=0)
-        rate: Floats = carried * 1000 / np.maximum(self.samples.key[last] - self.samples.key[first], 1)
+        rate: Floats = carried * 1000 / (self.samples.key[last] - self.samples.key[first]).clip(1)
         return rate

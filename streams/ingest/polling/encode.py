@@ -59,7 +59,8 @@ def traffic_slices(batch: Batch) -> Iterator[list[Message]]:
     by_time = np.argsort(readings.time_ms, kind="stable")
     for start in range(0, len(readings), SLICE_READINGS):
         rows = by_time[start : start + SLICE_READINGS]
-        part = readings[rows[np.argsort(routers[readings.port[rows]], kind="stable")]]
+        by_router = routers[readings.port[rows]].argsort(kind="stable")
+        part = readings[rows[by_router]]
         columns = {field: some[part.port].tolist() for field, some in labels.items()} | measurements(part)
         columns["mesh"] = [None if batch.mesh == DEFAULT_MESH else batch.mesh] * len(part)
         lines = list(

@@ -99,7 +99,7 @@ def settle_repeated_hour(
         turns = np.flatnonzero(np.diff(time_ms[rows]) <= 0) + 1
         # Rows that pass through the hour only once may still adjoin what came before it, or what came after.
         near = order[max(run[0] - 1, 0) : run[-1] + 2]
-        near_ms = time_ms[near[series[near] == series[rows[0]]]]
+        near_ms = time_ms[near][series[near] == series[rows[0]]]
         follows = 0 < time_ms[rows[0]] - near_ms[0] <= HOUR_MS
         leads = 0 < near_ms[-1] - time_ms[rows[-1]] <= 2 * HOUR_MS
         if len(turns) == 1:
