@@ -19,13 +19,14 @@ import pyarrow.compute as pc
 
 from schemas.times import EARLIEST_MS
 from streams.errors import MeshcastError
-from streams.ingest.names import meaning
+from streams.ingest.names import field_of
 
 
 def long_table(table: Any, rate_heading: str) -> pa.Table:
     """`rate_heading` is what a wide table's rates come to be called."""
     if isinstance(table, pd.DataFrame | pd.Series):
-        table = from_pandas(pd.DataFrame(table))
+        is_unnamed = isinstance(table, pd.Series) and table.name is None
+        table = from_pandas(pd.DataFrame({rate_heading: table} if is_unnamed else table))
     elif hasattr(table, "__arrow_c_stream__"):
         table = pa.table(table)
     else:
@@ -45,16 +46,19 @@ def from_pandas(frame: pd.DataFrame) -> pa.Table:
     """An index of times, or a named one, becomes a column. So does any other if the times must be in it."""
     if frame.columns.nlevels > 1:
         raise MeshcastError("The table's columns have several levels: stack it, to get a record's columns.")
-    headings = list(map(str, frame.columns))
+    # A pivot over ids that had a gap has made floats of them.
+    headings = [str(int(name) if isinstance(name, float) and name.is_integer() else name) for name in frame]
     columns: list[pd.Series[Any] | pd.Index[Any]] = [column for _, column in frame.items()]
     needs_no_times = not {"timestamp", "target"}.isdisjoint(map(field_of, headings))
     for level, name in enumerate(frame.index.names):
         index = frame.index.get_level_values(level)
         if isinstance(index, pd.PeriodIndex):
             index = index.to_timestamp()
-        is_row_number = isinstance(index, pd.RangeIndex) or needs_no_times
+        is_row_number = isinstance(index, pd.RangeIndex) or needs_no_times or frame.index.nlevels > 1
         if isinstance(index, pd.DatetimeIndex) or (name is None and not is_row_number):
             name = "timestamp"
+        elif name is None and frame.index.nlevels > 1 and "node_id" not in map(field_of, headings):
+            name = "node_id"
         if name is not None and str(name) not in headings:
             headings.append(str(name))
             columns.append(index)
@@ -69,15 +73,14 @@ def as_array(column: pd.Series[Any] | pd.Index[Any]) -> pa.Array:
         return pa.array(column.astype("string"), pa.string(), from_pandas=True)
 
 
-def field_of(heading: str) -> str | None:
-    sense = meaning(heading)
-    return sense.field if sense else None
+def is_time(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_timestamp(kind) or pa.types.is_date(kind))
 
 
 def wide_time_column(table: pa.Table) -> int | None:
     """Which column holds a wide table's times, or None if the table is long."""
     schema = list(table.schema)
-    times = [at for at, column in enumerate(schema) if pa.types.is_temporal(column.type)]
+    times = [at for at, column in enumerate(schema) if is_time(column.type)]
     times = times or [at for at, column in enumerate(schema) if field_of(column.name) == "timestamp"]
     others = [column for at, column in enumerate(schema) if at not in times[:1]]
     # A router may well be called "host" or "source", but then its column holds rates, not names.
@@ -88,7 +91,7 @@ def wide_time_column(table: pa.Table) -> int | None:
     )
     # Headings such as "roof eth0 rx_bps" or 'metric{labels}' are a dashboard's, which the readers know.
     names_measures = all(
-        "{" in column.name or (field_of(column.name.rpartition(" ")[2]) or "").endswith(("bps", "bytes"))
+        "{" in column.name or field_of(column.name.rpartition(" ")[2]).endswith(("bps", "bytes"))
         for column in others
     )
     return None if not times or names_routers or names_measures else times[0]
@@ -103,6 +106,8 @@ def melt(table: pa.Table, time_at: int, rate_heading: str) -> pa.Table:
         if at == time_at:
             continue
         try:
+            if pa.types.is_boolean(column.type):
+                raise pa.ArrowTypeError
             rates = column.cast(pa.float64(), safe=False)
         except pa.ArrowException:
             raise MeshcastError(

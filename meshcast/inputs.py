@@ -82,7 +82,12 @@ class Recording:
 
     @classmethod
     def read_quietly(cls, sources: Sequence[Input], window_s: int | None = None, **options: Any) -> Self:
-        if not sources:
+        if unknown := options.keys() - {"traffic", "poll_time", *ReadOptions.__annotations__}:
+            known = ", ".join(ReadOptions.__annotations__)
+            raise MeshcastError(
+                f"{min(unknown)!r} is no option: inputs come first, unnamed, and then {known}."
+            )
+        if not (sources := [source for source in sources if source is not None]):
             raise MeshcastError("Give at least one input: a path, or a pandas or Arrow table.")
         if window_s is not None and window_s not in WINDOW_LENGTHS_S:
             raise MeshcastError(
@@ -177,6 +182,8 @@ def as_readable(source: Input, options: Options) -> Any:
 def require_usable(inputs: Inputs) -> None:
     if not inputs.batches:
         nothing = f"It gives no router's traffic, position or links in a known format: {', '.join(FORMATS)}."
+        if all(file.format == "table" for file in inputs.files):
+            nothing = "It has no rows, or only gaps."
         cause = next(refusal_lines(inputs, inputs.refusals), nothing)
         raise MeshcastError(f"The input holds no usable record. {cause}")
 

@@ -20,8 +20,8 @@ class AddressBook:
     """
 
     def __init__(self) -> None:
-        self.namesakes: dict[tuple[str, str], set[str]] = {}
-        """For a mesh and a name that several routers share, the labels that tell them apart."""
+        self.namesakes: dict[tuple[str, str, str | None], set[str]] = {}
+        """The labels that tell apart the routers of one mesh and name (port None), or a router's ports."""
         self._claims: dict[str, dict[str, int]] = {}
         """For each address, who claimed it and when last."""
         self._pinned: dict[str, str] = {}

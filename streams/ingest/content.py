@@ -8,23 +8,28 @@ from itertools import chain, islice
 from typing import Any, BinaryIO
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 
 from schemas.text import decode_json
 from streams.ingest.collectors.gluon import inflate
+from streams.ingest.collectors.influx import add_plain_json
 from streams.ingest.collectors.registry import JSON_FORMATS, TEXT_FORMATS, json_format
+from streams.ingest.decoder import UNDECODABLE
+from streams.ingest.loose import column_of
 from streams.ingest.options import FORMATS, MAX_ROWS, MAX_TEXT_BYTES, Options, Unreadable
 from streams.ingest.rows import field_for
 from streams.ingest.tables.csv_text import find_header, is_table, read_csv
-from streams.ingest.tables.json_records import add_plain, add_typed
+from streams.ingest.tables.json_records import add_plain, add_typed, are_rows
 from streams.ingest.tables.records import TableReader
-from streams.ingest.tables.sheet import Conventions, read_parquet
+from streams.ingest.tables.sheet import Conventions, Sheet, read_parquet
 from streams.ingest.telemetry import Document, Telemetry
 
 UNKNOWN = f"it is in none of the known formats, which are {', '.join(FORMATS)}"
 TOO_LONG = f"it has a line or a JSON document of over {MAX_TEXT_BYTES >> 30} GiB: split it"
 JSON_START = re.compile(rb'^[ \t]*(\{\s*["}]|\[\s*[\[{\]])', re.MULTILINE)
 FENCE = re.compile(rb"^```.*", re.MULTILINE)
+OBJECT = msgspec.json.Decoder(dict)
 MAX_TITLE_LINES = 10
 HEAD_BYTES = 1 << 16
 PIECE_BYTES = 4 << 20
@@ -110,9 +115,13 @@ class Content:
     def read_json(self, documents: Iterator[Document]) -> None:
         foreign: dict[str, list[Document]] = defaultdict(list)
         strangers, name, conventions = [], None, Conventions()
+        tables = TableReader(self.telemetry, self.options)
         # A piece at a time, because a decoded record takes several times the memory of its text.
         while piece := list(islice(documents, PIECE_DOCUMENTS)):
             records = []
+            if are_alike(piece) and (name := self.format_of(piece[0][1])):
+                foreign[name] += piece
+                piece = []
             for position, document in piece:
                 if name := self.format_of(document, name):
                     foreign[name].append((position, document))
@@ -120,7 +129,13 @@ class Content:
                     records.append((position, document))
                 else:
                     strangers.append(position)
-            if any(field_for(key) not in (None, "name") for _, record in records for key in record):
+            keys = dict.fromkeys(key for _, record in records for key in record)
+            if are_rows(keys):
+                self.text.require_utf8()
+                self.formats.add("json")
+                table = pa.table({key: column_of([row.get(key) for _, row in records]) for key in keys})
+                tables.read([Sheet(table, np.array([position for position, _ in records]), conventions)])
+            elif any(field_for(key) not in (None, "name") for key in keys):
                 self.text.require_utf8()
                 self.formats.add("json")
                 add_typed(records, self.telemetry.intake, self.options, conventions)
@@ -192,21 +207,39 @@ class Content:
 
     def decode_lines(self, pieces: Iterator[Document]) -> Iterator[Document]:
         for first, piece in pieces:
-            if self.may_be_plain(piece) and add_plain(piece.splitlines(), first, self.telemetry.intake):
+            lines = piece.rstrip(b"\n").split(b"\n")
+            positions, may_be_telegraf = (
+                range(first, first + len(lines)),
+                self.options.format in (None, "telegraf"),
+            )
+            if self.may_be_plain(piece) and add_plain(lines, first, self.telemetry.intake):
                 self.formats.add("json")
+            elif may_be_telegraf and add_plain_json(lines, positions, self.telemetry):
+                self.formats.add("telegraf")
+            else:
+                yield from self.decode_some(lines, first)
+
+    def decode_some(self, lines: list[bytes], first: int) -> list[Document]:
+        with suppress(*UNDECODABLE):
+            return list(enumerate(map(OBJECT.decode, lines), first))
+        documents: list[Document] = []
+        for position, line in enumerate(lines, first):
+            try:
+                value = decode_json(line)
+            except ValueError as error:
+                if line.strip():
+                    reason = f"The line is not valid JSON: {error}.".replace("line 1 ", "")
+                    self.telemetry.intake.refuse(position, "bad_json", reason)
                 continue
-            for position, line in enumerate(piece.split(b"\n"), first):
-                try:
-                    value = decode_json(line)
-                except ValueError as error:
-                    if line.strip():
-                        reason = f"The line is not valid JSON: {error}.".replace("line 1 ", "")
-                        self.telemetry.intake.refuse(position, "bad_json", reason)
-                    continue
-                if type(value) is list and not self.format_of(value):
-                    yield from ((position, entry) for entry in value)
-                else:
-                    yield position, value
+            is_several = type(value) is list and not self.format_of(value)
+            documents += ((position, entry) for entry in (value if is_several else [value]))
+        return documents
+
+
+def are_alike(documents: list[Document]) -> bool:
+    """Objects with the same keys come from one collector."""
+    values = [value for _, value in documents]
+    return set(map(type, values)) == {dict} and len(set(map(tuple, values))) == 1
 
 
 def is_json(line: bytes) -> bool:

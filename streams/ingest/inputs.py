@@ -173,10 +173,11 @@ class InputReader:
         ]
         warnings += (warning for batch in batches for warning in implausibilities(batch))
         if namesakes := self.resolver.addresses.namesakes:
-            (_, name), labels = next(iter(namesakes.items()))
+            (_, name, port), labels = next(iter(namesakes.items()))
+            name = f"{name} {port}" if port else name
             warnings.append(
                 f"Different series share the name {name!r}{' and others' * (len(namesakes) > 1)}, so their"
-                f" {', '.join(map(repr, sorted(labels)))} is added to it: give each router a name of its own."
+                f" {', '.join(map(repr, sorted(labels)))} is added to it: give each a name of its own."
             )
         return Inputs(batches, self.intake.refusals, self.intake.repairs, self.window_s, warnings, self.files)
 

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from schemas.text import clean_label
-from streams.ingest.names import field_of, fold, if_type_of, rank
+from streams.ingest.names import PORT, field_of, fold, if_type_of, rank
 
 FACTORY_NAME = re.compile(
     r"|openwrt|lede|heartofgold|localhost(\.localdomain)?|\(none\)|unknown|mikrotik|routeros|ubnt|edgerouter"
@@ -41,11 +41,16 @@ class Labels(NamedTuple):
         """Add these labels' values to the name that they tell apart: `ap (10.0.0.2)`."""
         extras, series = self.extras(), self
         for key in sorted(filter(extras.get, keys)):
-            if field_of(key) == "interface":
+            if is_of_port(key):
                 series = series._replace(interface=f"{series.interface} ({extras[key]})")
             else:
                 series = series._replace(router=f"{series.router} ({extras[key]})")
         return series
+
+
+def is_of_port(key: str) -> bool:
+    """SNMP's names for what it knows of a port all begin with `if`."""
+    return field_of(key) == "interface" or key.startswith("if")
 
 
 def address_id(address: str) -> str:
@@ -60,7 +65,7 @@ def identify(labels: tuple[tuple[str, str], ...], first: str = "", of_station: b
     keys = keys_by_field(tuple(given), first)
 
     def take(field: str) -> str:
-        return given.pop(keys[field][0], "") if field in keys else ""
+        return given.pop(keys[field][0], "") if keys.get(field) else ""
 
     names = [address_id(given[key]) for key in keys.get("node_id", ())]
     agent = address_id(URL_PARTS.sub("", take("agent")))
@@ -68,6 +73,10 @@ def identify(labels: tuple[tuple[str, str], ...], first: str = "", of_station: b
     router = next((name for name in (*names, agent) if not FACTORY_NAME.fullmatch(name)), None)
     router = router or next(iter(names), agent)
     index = take("if_index")
+    if "interface" not in keys:
+        # Under a name that no table has, a port is still known by its value.
+        unknown = (*keys.get("", ()), *keys.get("name", ()))
+        keys = keys | {"interface": [key for key in unknown if PORT.fullmatch(given[key])]}
     return Labels(
         router,
         take("interface") or index,
@@ -91,12 +100,19 @@ def keys_by_field(keys: tuple[str, ...], first: str) -> dict[str, list[str]]:
         found["node_id"], found["peer"] = found["source"], found["target"]
     elif "source" in found and "interface" not in keys:
         found.setdefault("agent", found["source"])  # Newer Telegrafs call the SNMP agent so.
+    elif "target" in found:
+        found["agent"] = found["target"] + found.get("agent", [])  # So do exporters that poll others.
     names = found.setdefault("node_id", [])
-    # Where Telegraf polls, `host` is the machine that runs Telegraf.
-    is_polled = any(fold(key) not in ("instance", "hostname", "host") for key in found.get("agent", ()))
-    if is_polled or "sysname" in map(fold, keys):
-        names[:] = [key for key in names if fold(key) != "host" or not is_polled]
-        first = "" if first == "host" else first
+    if "device" in keys and not {"ifName", "ifDescr"}.isdisjoint(keys):
+        found["interface"].remove("device")
+        names.insert(sum(fold(key) != "host" for key in names[:1]), "device")
+    # Where there is another address, `host` and `instance` are the machine that polls.
+    agents = found.get("agent", [])
+    if any(fold(key) != "instance" for key in agents):
+        names[:] = [key for key in names if fold(key) != "host"]
+        first = "" if first in ("host", "instance") else first
+    elif first == "host" and {"sysname", "device"} & set(map(fold, names)):
+        first = ""
     if first in keys:
         names.insert(0, first)
     return found

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from schemas.limits import MAX_MESSAGE_BYTES
 from schemas.text import decode_json
-from streams.ingest.collectors import influx
-from streams.ingest.collectors.registry import JSON_FORMATS, json_format
+from streams.ingest.collectors import collectd, influx
+from streams.ingest.collectors.registry import json_format
 from streams.ingest.decoder import Intake
 from streams.ingest.telemetry import Document, Telemetry
 
@@ -23,11 +24,10 @@ def read_messages(intake: Intake, values: Sequence[bytes], positions: Sequence[i
     telemetry = Telemetry(intake)
     if is_foreign and are_lines(values):
         influx.read_texts(values, positions, telemetry)
-    else:
-        skip = is_foreign and all(map(COLLECTOR.match, values))
-        read_foreign(
-            zip(positions, values, strict=True) if skip else intake.add_messages(values, positions), telemetry
-        )
+    elif not (is_foreign and all(map(COLLECTOR.match, values))):
+        read_foreign(intake.add_messages(values, positions), telemetry)
+    elif not influx.add_plain_json(values, positions, telemetry):
+        read_foreign(zip(positions, values, strict=True), telemetry)
     telemetry.close()
 
 
@@ -37,28 +37,31 @@ def are_lines(values: Sequence[bytes]) -> bool:
 
 
 def read_foreign(messages: Iterable[Document], telemetry: Telemetry) -> None:
-    lines = []
+    intake, lines, metrics = telemetry.intake, [], []
     for position, value in messages:
-        if value.startswith((b"{", b"[")):
-            read_json(position, value, telemetry)
-        elif value:
+        if not value:
+            intake.refuse(position, "empty", "The message is empty.")
+        elif not value.startswith((b"{", b"[")):
             lines.append((position, value))
+        elif (document := decoded(position, value, intake)) is None:
+            continue
+        elif (name := json_format(document)) == "telegraf":
+            metrics.append((position, document))
+        elif name == "collectd":
+            # By itself, since what else is in the fetch must not decide whether its values are rates.
+            collectd.read_collectd([(position, document)], telemetry)
         else:
-            telemetry.intake.refuse(position, "empty", "The message is empty.")
+            intake.refuse(position, "unknown_format", UNKNOWN)
+    influx.read_telegraf(metrics, telemetry)
     influx.read_texts([value for _, value in lines], [position for position, _ in lines], telemetry)
 
 
-def read_json(position: int, value: bytes, telemetry: Telemetry) -> None:
+def decoded(position: int, value: bytes, intake: Intake) -> Any:
+    """None for JSON Lines or broken JSON: the intake splits the one and refuses the other."""
     try:
-        document = decode_json(value)
+        return decode_json(value)
     except ValueError:
-        # JSON Lines, or broken: the intake splits the one and refuses the other.
-        for _, line in telemetry.intake.add_messages([value], [position]):
+        for _, line in intake.add_messages([value], [position]):
             if line != value:
-                read_messages(telemetry.intake, [line], [position])
-        return
-    name = json_format(document)
-    if name in ("telegraf", "collectd"):
-        JSON_FORMATS[name].read([(position, document)], telemetry)
-    else:
-        telemetry.intake.refuse(position, "unknown_format", UNKNOWN)
+                read_messages(intake, [line], [position])
+        return None

@@ -31,9 +31,9 @@ BOTH_COUNTERS = Meaning("rx_bytes"), Meaning("tx_bytes")
 METRICS = {
     Meaning("rx_bytes", bits=64): "ifHCInOctets",
     Meaning("tx_bytes", bits=64): "ifHCOutOctets",
-    Meaning("rx_bytes"): "bytes_recv network_receive_bytes_total network_receive_bytes"
+    Meaning("rx_bytes"): "bytes_recv bytes-in network_receive_bytes_total network_receive_bytes"
     " wifi_station_receive_bytes_total",
-    Meaning("tx_bytes"): "bytes_sent network_transmit_bytes_total network_transmit_bytes"
+    Meaning("tx_bytes"): "bytes_sent bytes-out network_transmit_bytes_total network_transmit_bytes"
     " wifi_station_transmit_bytes_total",
     Meaning("rx_bytes", bits=32): "ifInOctets",
     Meaning("tx_bytes", bits=32): "ifOutOctets",
@@ -64,9 +64,10 @@ METRIC_PREFIX = re.compile(r"^((last|first|max|mean)_)?(node_|(net|system|snmp|i
 # What labels and columns are called, without case or punctuation. Earlier spellings win.
 SYNONYMS = {
     "timestamp": "time datetime ts epoch unixtime timeutc timestamputc start date",
-    "node_id": "node routerid router sysname host hostname nodename",
-    "agent": "agenthost instance url",
-    "interface": "iface ifname ifdescr device ifalias port",
+    "node_id": "node routerid router sysname host hostname nodename routername devicename",
+    "agent": "agenthost exportedinstance instance url",
+    "site": "location datacenter dc region",
+    "interface": "iface ifname interfacename portname intf ifdescr device ifalias port",
     "if_index": "index",
     "source": "sourceid",
     "target": "targetid",
@@ -74,8 +75,8 @@ SYNONYMS = {
     "target_interface": "targetport peerinterface",
     "mac": "macaddress",
     "direction": "",
-    "rx_bytes": "bytesreceived receivedbytes receivebytes bytesin inbytes inoctets",
-    "tx_bytes": "sentbytes transmitbytes bytesout outbytes outoctets",
+    "rx_bytes": "bytesreceived receivedbytes receivebytes inbytes inoctets",
+    "tx_bytes": "sentbytes transmitbytes outbytes outoctets",
     "rx_bps": "bitsreceived bitsin",
     "tx_bps": "bitssent bitsout",
     "bps": "traffic totalbps",
@@ -83,7 +84,7 @@ SYNONYMS = {
     "longitude": "lon lng long",
     "neighbors": "neighbours",
     "aliases": "alias",
-    "metric": "field",
+    "metric": "field series",
     "value": "",
 }
 SPELLINGS = {field.replace("_", ""): Meaning(field) for field in sorted(FIELDS | SYNONYMS.keys())}
@@ -92,7 +93,7 @@ SPELLINGS |= {
     spelling: sense
     for name, sense in METRIC.items()
     if sense.field in COUNTERS or name in ("uptime", "time.up")
-    for spelling in (re.sub(r"[._]", "", name), re.sub(r"[._]", "", f"node{name}"))
+    for spelling in (re.sub(r"[._-]", "", name), re.sub(r"[._]", "", f"node{name}"))
 }
 RANK = {spelling: rank for rank, spelling in enumerate(SPELLINGS)}
 
@@ -113,7 +114,9 @@ QUANTITIES = {
 }
 QUANTITY = {word: field for field, words in QUANTITIES.items() for word in words.split()}
 PREFIXES = {"": 1.0, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12, "ki": 2.0**10, "mi": 2.0**20, "gi": 2.0**30}
-RATE_UNIT = re.compile(r"(?i:([kmgt]i?)?)((?i:bits?|bytes?)|b|B)((?i:/s|/sec|ps|[_ ]per[_ ]second|_s))")
+RATE_UNIT = re.compile(
+    r"(?i:([kmgt]i?)?)((?i:bits?|bytes?)|b|B)((?i:/s|/sec|ps|[_ ]per[_ ]second|_s)|(?<=B)s)"
+)
 UNITS = {
     "mhz": {"khz": 1e-3, "mhz": 1.0, "ghz": 1e3},
     "m": {"m": 1.0, "km": 1e3},
@@ -124,6 +127,13 @@ UNITS = {
 BYTES_A_SECOND = re.compile(r"^[a-z]+[_ ]Bps$|[(\[]Bps")
 """Here the capital is meant, which it is not in `Rx Bps`."""
 WITH_UNIT = re.compile(r"(.+?)[\s_(\[]+([^\s(\[]+?(?: per second)?)[)\]]?")
+
+PORT = re.compile(
+    r"(eth|ether|en[ops]|wlan|wl[ops]|phy|ath|sfp|vlan|bond|bat|br|wg|tun|gi|te)\d\S*|(br|ge|xe|sfp|pppoe)-\S+"
+    r"|[lw]an\d*|lo|mesh0|\w*ethernet\d\S*",
+    re.IGNORECASE,
+)
+"""The names that systems give their ports."""
 
 IF_TYPES = {
     6: "ethernetcsmacd ethernet",

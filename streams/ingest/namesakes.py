@@ -6,14 +6,15 @@ So series of one name are kept apart only where their values show that they meas
 
 from collections import defaultdict
 from itertools import pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from schemas.columns import Floats, run_starts
 from streams.errors import MeshcastError
 from streams.ingest.addresses import AddressBook
-from streams.ingest.labels import Labels
+from streams.ingest.labels import Labels, is_of_port
+from streams.ingest.names import field_of
 
 if TYPE_CHECKING:
     from streams.ingest.points import Pair
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 ORIGIN = "exported as"
 """The label that says which file and column a total rate came from, since its heading may not tell it all."""
 RATE_TOLERANCE, COUNTER_TOLERANCE = 0.05, 0.001
+ROUNDING = 0.01
+"""Two exports of one series differ by no more, while a relay's two directions may differ by little more."""
 
 Track = tuple[bool, Floats]
 """Whether they are counters, and [(time, received, sent), reading] in order of time."""
@@ -28,29 +31,42 @@ Track = tuple[bool, Floats]
 
 def tell_apart(series: list[Labels], pairs: list[Pair], addresses: AddressBook, now_ms: int) -> list[Labels]:
     """Return the series under names that tell them apart, and enter each agent's address in the book."""
-    ports: dict[tuple[str, str], dict[Labels, list[int]]] = defaultdict(lambda: defaultdict(list))
+    ports: dict[tuple[str, str], dict[tuple[Any, ...], list[int]]] = defaultdict(lambda: defaultdict(list))
     has_traffic = np.zeros(len(series), bool)
     for _, values, _ in pairs:
         has_traffic[values.series] = True
     for number in np.flatnonzero(has_traffic).tolist():
         one = series[number]
-        ports[one.mesh, one.router][one._replace(agent="", others=(), if_type=None)].append(number)
+        ports[one.mesh, one.router][one.interface, one.if_index, one.peer, one.station].append(number)
     rivals = [group for router in ports.values() for group in router.values() if len(group) > 1]
     tracks = tracks_of([number for group in rivals for number in group], pairs) if rivals else {}
+    namesakes = addresses.namesakes
     for name, router in ports.items():
-        groups = router.values()
-        agents = {series[number].agent for group in groups for number in group} - {""}
-        # Two agents of one name are two routers, unless a port that both have shows otherwise.
-        if len(agents) > 1 and all(len({series[number].agent for number in group}) == 1 for group in groups):
-            addresses.namesakes.setdefault(name, set()).add("agent")
-        for a, b in (pair for group in groups for pair in pairwise(group)):
-            if disagree(tracks[a], tracks[b]):
-                addresses.namesakes.setdefault(name, set()).update(difference(series[a], series[b]))
-    series = [
-        one.qualified(keys) if (keys := addresses.namesakes.get((one.mesh, one.router))) else one
-        for one in series
-    ]
+        if sum(map(len, router.values())) == 1:
+            continue
+        # Two addresses or sites of one name are two routers, unless a port that both have shows otherwise.
+        places = [{place_of(series[number]) for number in group} for group in router.values()]
+        if len(known := set().union(*places) - {None}) > 1 and max(map(len, places)) == 1:
+            namesakes.setdefault((*name, None), set()).update(key for key, _ in filter(None, known))
+        for a, b in (pair for group in router.values() for pair in pairwise(group)):
+            is_exported = ORIGIN in series[a].extras()
+            if disagree(tracks[a], tracks[b], ROUNDING if is_exported else RATE_TOLERANCE):
+                keys = difference(series[a], series[b])
+                of_router = {key for key in keys if not is_of_port(key)}
+                namesakes.setdefault((*name, None if of_router else series[a].interface), set()).update(
+                    of_router or keys
+                )
+    for number, one in enumerate(series if namesakes else ()):
+        for port in (one.interface, None):
+            series[number] = series[number].qualified(namesakes.get((one.mesh, one.router, port), ()))
     return named_by_agent(series, addresses, now_ms)
+
+
+def place_of(series: Labels) -> tuple[str, str] | None:
+    """The label that says where a router is, with its value."""
+    if series.agent and not series.agent.startswith(("localhost", "127.")):
+        return "agent", series.agent
+    return next((label for label in series.others if field_of(label[0]) == "site"), None)
 
 
 def difference(a: Labels, b: Labels) -> set[str]:
@@ -94,7 +110,7 @@ def tracks_of(numbers: list[int], pairs: list[Pair]) -> dict[int, Track]:
     return tracks
 
 
-def disagree(a: Track, b: Track) -> bool:
+def disagree(a: Track, b: Track, rate_tolerance: float) -> bool:
     """Whether two series run side by side, and mostly differ by more than their timing explains."""
     (are_counters, (times, *values)), (_, (other_times, *others)) = a, b
     if a[0] != b[0]:
@@ -107,7 +123,7 @@ def disagree(a: Track, b: Track) -> bool:
         return False
     for mine, theirs in zip(values, others, strict=True):
         expected = np.interp(times, other_times, theirs)
-        slack = (COUNTER_TOLERANCE if are_counters else RATE_TOLERANCE) * np.maximum(mine, expected)
+        slack = (COUNTER_TOLERANCE if are_counters else rate_tolerance) * np.maximum(mine, expected)
         if are_counters and len(theirs) > 1:
             slack = slack.clip(2 * np.median(abs(np.diff(theirs))))
         if (np.abs(mine - expected) > slack)[beside].mean() > 0.5:

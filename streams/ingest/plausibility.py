@@ -35,7 +35,7 @@ def falling_counters(batch: Batch) -> str | None:
     is_next = (np.diff(some.port) == 0) & (np.diff(some.if_index) == 0) & (np.diff(some.time_ms) > 0)
     # Two readings at one time are two series, which the core reports as such.
     is_next[1:] &= np.diff(some.time_ms)[:-1] != 0
-    steps = is_next & ~np.isin(some.mode[1:], (Mode.RATE, Mode.COUNTER_32))
+    steps = is_next & (some.mode[1:] != Mode.RATE.value) & (some.mode[1:] != Mode.COUNTER_32.value)
     # A 32-bit counter on a fast link falls this often too, but from the top half of its range.
     falls = steps & (np.diff(some.rx) < 0) & (some.rx[:-1] < 2**31)
     if falls.sum() < max(FEWEST_FALLS, FALLING_SHARE * steps.sum()):

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from itertools import repeat
+from itertools import compress, repeat
 from operator import attrgetter
 from typing import Any
 
@@ -84,6 +84,23 @@ class Points:
         self._rows[metrics].append(
             (self.numbers.setdefault(series, len(self.numbers)), time, position, *values)
         )
+
+    def add_points(
+        self,
+        series: Sequence[Labels | None],
+        metrics: tuple[Meaning, ...],
+        times: Sequence[Any],
+        columns: Sequence[Sequence[Any]],
+        positions: Sequence[int],
+    ) -> None:
+        """As `add_point`, for many. Those with no series are left out."""
+        if not all(series):
+            times, positions, *columns = (list(compress(one, series)) for one in (times, positions, *columns))
+        if len(times):
+            values = dict(zip(metrics, map(column_of, columns), strict=True))
+            self.add(
+                self.number_all(list(filter(None, series))), column_of(times), values, np.array(positions)
+            )
 
     def describe(self, series: Labels) -> None:
         key = series.mesh, series.router, series.if_index or series.interface

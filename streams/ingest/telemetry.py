@@ -71,12 +71,12 @@ class Telemetry:
     def refuse(self, code: str, reason: str) -> None:
         self.intake.refuse(self.position, code, reason)
 
-    def time(self, given: Any = None) -> Any:
+    def time(self, given: Any = None, position: int | None = None) -> Any:
         """The time that a document gives, or else its source's."""
         if given is not None and given != "":
             return given
         if self.source.time_ms and not self.source.polled:
-            self.undated[self.position] = self.source.time_ms
+            self.undated[position or self.position] = self.source.time_ms
             self.warn(
                 "no time is given, so counters date from when the file was last changed,"
                 " and links from the start of the traffic, if there is any"

@@ -52,9 +52,9 @@ VIRTUAL = re.compile(
     |vl|vlan|vlanif|vlan-interface|macvlan|u?tun|tunl|tunnel|tu|tap|wg|wireguard|gre|gretap|ip6gre|ip6gretap
     |ip6tnl|ip6?_vti|ipip|sit|erspan|vti|xfrm|gif|stf|vxlan|ipsec|tailscale|flannel|dummy|ifb|imq|teql|mon
     |hwsim|primary|null|vnet|ppp|dialer|virtual-access|port-channel|bundle-ether|eth-trunk
-    |bridge-aggregation)\.?\d[\d/.:]*
+    |bridge-aggregation|bdi|di|vi|ipoe|enc|pflog|pfsync|inloopback|ovpn[sc])\.?\d[\d/.:]*
     | br-(lan|wan|client|mesh|guest|[0-9a-f]{12}).* | <?(pppoe|pppoa|l2tp|pptp|sstp|ovpn)[-_\d].*
-    | anygw | nat46 | nat64 | mesh-vpn | local-node | local-port | ifb4.* | veth[0-9a-f].* | cali[0-9a-f]{11}
+    | irb | lm_net_.* | anygw | nat46 | nat64 | mesh-vpn | local-node | local-port | ifb4.* | veth[0-9a-f].* | cali[0-9a-f]{11}
     """,
     re.VERBOSE,
 )
@@ -67,8 +67,13 @@ LIKELY_VIRTUAL = re.compile(
     re.VERBOSE,
 )
 # These only suggest it, so the type of an Ethernet port outweighs them too.
+# Before any other word, `bridge` and `bond` may be a street's name, and a real one shows as a repeat.
 SUGGESTIVE = re.compile(
-    r"(bridge|tunnel|vpn|bond)([-_ \d].*)?|[^-_]*[-_]?(vpn|vlan|tunnel)\d*|[lw]an[-_]bridge"
+    r"""
+    (bridge|bond)([-_ ]?(\d|(w?[lw]an|local|main|guest|mesh|client|mgmt|hotspot|wifi|vlan\d*|trunk)\b).*)?
+    | (tunnel|vpn)([-_ \d].*)? | [^-_]*[-_]?(vpn|vlan|tunnel)\d* | [lw]an[-_]bridge
+    """,
+    re.VERBOSE,
 )
 SUBINTERFACE = re.compile(r"(.+?)([.:_]\d+)+(@.*)?")
 HARDWARE = {
@@ -132,7 +137,9 @@ def tier(port: Evidence, known: dict[str, Evidence]) -> Tier:
         return Tier.LOOPBACK
     # A VLAN repeats its parent's bytes. If the parent is not reported, the VLAN stands for it.
     parts = SUBINTERFACE.fullmatch(port.interface)
-    has_parent = parts and (parts[1] in known or port.interface[: parts.start(2)] in known)
+    stem = port.interface[: parts.start(2)] if parts else ""
+    # LibreMesh spells `eth0.1` as `eth0-1` where it puts a VLAN of its own on it.
+    has_parent = parts and not known.keys().isdisjoint((parts[1], stem, stem.replace("-", ".")))
     # A bridge or tunnel may well face the clients or the mesh, but its bytes still cross another port.
     if has_parent or VIRTUAL.fullmatch(name):
         return Tier.VIRTUAL
@@ -143,5 +150,6 @@ def tier(port: Evidence, known: dict[str, Evidence]) -> Tier:
 
 
 def hardware(port: Evidence) -> Hardware:
-    matches = (kind for kind, pattern in HARDWARE.items() if pattern.fullmatch(port.interface.lower()))
+    # Systems write these in lower case, so a `LAN` is an operator's own name, and often a bridge's.
+    matches = (kind for kind, pattern in HARDWARE.items() if pattern.fullmatch(port.interface))
     return Hardware.RADIO if port.if_type == RADIO_TYPE else next(matches, Hardware.UNKNOWN)

@@ -21,6 +21,8 @@ BEST_RADIO_COST, NO_LINK_COST = 256, 65_535
 
 def inflate(datagram: bytes) -> bytes | None:
     """Unpack a reply as it came off the wire, if it is one."""
+    if len(datagram) > MAX_REPLY_BYTES:
+        return None
     inflater = zlib.decompressobj(-zlib.MAX_WBITS)
     try:
         reply = inflater.decompress(datagram, MAX_REPLY_BYTES)

@@ -5,14 +5,19 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from itertools import repeat
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from line_protocol_parser import LineFormatError, parse_line  # type: ignore[import-untyped,unused-ignore]
+from pyarrow import csv
 
 from schemas.columns import Ints
+from schemas.text import decode_json
+from streams.ingest.decoder import UNDECODABLE
 from streams.ingest.labels import FACTORY_NAME, Labels, identify
 from streams.ingest.loose import column_of, dig, listed, mapping, objects, text
 from streams.ingest.names import Meaning, metric_named
@@ -22,7 +27,7 @@ from streams.ingest.tables.sheet import Sheet
 from streams.ingest.telemetry import Document, Telemetry
 
 PLAIN_LINE = (
-    r"^[!$-\[\]-~][!#-\[\]-~]* [\w.]+=-?\d{1,18}(i|\.\d+)?(,[\w.]+=-?\d{1,18}(i|\.\d+)?)* [1-8]\d{0,18}$"
+    r"^[!$-\[\]-~][!#-\[\]-~]* [\w.]+=-?\d{1,18}(i|\.\d+)?(,[\w.]+=-?\d{1,18}(i|\.\d+)?)* [1-8]\d{0,18}\n"
 )
 """A point in printable ASCII, with no escapes and only numbers."""
 FEWEST_FOR_COLUMNS = 200
@@ -37,14 +42,38 @@ OWN_MEASUREMENTS = ("", "system", "wireless")
 """Besides any other, those whose fields have names too common to be known by themselves."""
 
 
-@lru_cache(maxsize=1 << 16)
-def series_of(measurement: str, tags: tuple[tuple[str, str], ...]) -> Labels | None:
+class Point(msgspec.Struct, gc=False, forbid_unknown_fields=True):
+    """As Telegraf writes it in JSON. The tags stay text, since every poll repeats them."""
+
+    name: str
+    fields: dict[str, Any]
+    tags: msgspec.Raw
+    timestamp: Any = None
+
+
+POINT = msgspec.json.Decoder(Point)
+
+
+def point_of(name: str, fields: dict[str, Any], tags: Any, time: Any) -> Point:
+    return Point(name, fields, msgspec.Raw(msgspec.json.encode(tags)), time)
+
+
+@lru_cache(maxsize=1 << 19)
+def series_in_json(measurement: str, tags: bytes, *labels: tuple[str, str]) -> Labels | None:
+    """`labels` are those that came as fields."""
+    try:
+        given = dict(labels) | {key: text(tag) for key, tag in mapping(decode_json(tags)).items()}
+    except ValueError:
+        return None
+    return series_of(measurement, given)
+
+
+def series_of(measurement: str, tags: dict[str, str]) -> Labels | None:
     """None if the point is about no router or port. Operators rename measurements, so tags decide."""
-    given = dict(tags)
-    series = identify.__wrapped__(tags, "host")
+    series = identify.__wrapped__(tuple(tags.items()), "host")
     if FACTORY_NAME.fullmatch(series.router) and series.router:
         series = series.qualified(key for key, _ in series.others if key not in LABEL_FIELDS)
-    is_router = measurement == "system" or series.agent or given.keys() & {"nodeid", "source.id", "sysName"}
+    is_router = measurement == "system" or series.agent or tags.keys() & {"nodeid", "source.id", "sysName"}
     return series if (is_router or series.interface) and series.interface != "all" else None
 
 
@@ -57,21 +86,32 @@ def metrics_of(measurement: str, fields: tuple[str, ...]) -> tuple[list[str], tu
     return list(known), tuple(known.values()), sorted(LABEL_FIELDS.intersection(fields))
 
 
-def add_point(
-    name: str, tags: dict[str, Any], fields: dict[str, Any], time: Any, telemetry: Telemetry
-) -> None:
-    names, metrics, labels = metrics_of(name, tuple(fields))
-    if not metrics:
-        return
-    if labels:
-        tags = {key: fields[key] for key in labels} | tags
-    try:
-        size = len("".join(tags.values()))
-    except TypeError:
-        tags, size = {key: text(value) for key, value in tags.items()}, LONGEST_CACHED
-    if series := (series_of if size < LONGEST_CACHED else series_of.__wrapped__)(name, tuple(tags.items())):
-        values = map(fields.get, names)
-        telemetry.points.add_point(series, metrics, time or telemetry.time(time), values, telemetry.position)
+def add_points(points: Sequence[Point], positions: Sequence[int], telemetry: Telemetry) -> None:
+    """Points of one measurement with the same fields are taken together, as columns."""
+    layouts: dict[tuple[str, ...], list[int]] = defaultdict(list)
+    for row, point in enumerate(points):
+        layouts[point.name, *point.fields].append(row)
+    for (name, *fields), rows in layouts.items():
+        names, metrics, labels = metrics_of(name, tuple(fields))
+        if not (metrics or labels):
+            continue
+        alike, places = [points[row] for row in rows], [positions[row] for row in rows]
+        tags = [bytes(point.tags) for point in alike]
+        more = [[(label, text(point.fields[label])) for point in alike] for label in labels]
+        size = len(name) + max(map(len, tags)) + sum(max(len(tag) for _, tag in one) for one in more)
+        read = series_in_json if size < LONGEST_CACHED else series_in_json.__wrapped__
+        series = list(map(read, repeat(name), tags, *more))
+        if metrics:
+            times = [
+                one.timestamp or telemetry.time(one.timestamp, at)
+                for one, at in zip(alike, places, strict=True)
+            ]
+            columns = [[point.fields[field] for point in alike] for field in names]
+            telemetry.points.add_points(series, metrics, times, columns, places)
+        else:
+            # `influx_inspect` gives each field a line of its own.
+            for one in filter(None, dict.fromkeys(series)):
+                telemetry.points.describe(one)
 
 
 def is_telegraf(sample: dict[str, Any]) -> bool:
@@ -80,10 +120,23 @@ def is_telegraf(sample: dict[str, Any]) -> bool:
 
 
 def read_telegraf(documents: Sequence[Document], telemetry: Telemetry) -> None:
+    points, positions = [], []
     for document in telemetry.each(documents):
-        for metric in objects(document["metrics"]) if "metrics" in document else (document,):
-            tags, fields = mapping(metric.get("tags")), mapping(metric.get("fields"))
-            add_point(text(metric.get("name")), tags, fields, metric.get("timestamp"), telemetry)
+        for one in objects(document["metrics"]) if "metrics" in document else (document,):
+            name, fields = text(one.get("name")), mapping(one.get("fields"))
+            points.append(point_of(name, fields, one.get("tags"), one.get("timestamp")))
+            positions.append(telemetry.position)
+    add_points(points, positions, telemetry)
+
+
+def add_plain_json(texts: Sequence[bytes], positions: Sequence[int], telemetry: Telemetry) -> bool:
+    """Add Telegraf's JSON at twice the speed, if every text is one point. Else add none."""
+    try:
+        points = list(map(POINT.decode, texts))
+    except UNDECODABLE:
+        return False
+    add_points(points, positions, telemetry)
+    return True
 
 
 def is_line_protocol(lines: list[bytes]) -> bool:
@@ -100,7 +153,7 @@ def parse(line: bytes) -> dict[str, Any] | None:
 
 def read_line_protocol(pieces: Iterable[Document], telemetry: Telemetry) -> None:
     for first, piece in pieces:
-        lines = pc.split_pattern(pa.array([piece], pa.large_binary()), b"\n").flatten()
+        lines = split_lines(piece)
         add_lines(lines, np.arange(first, first + len(lines)), telemetry)
         telemetry.flush()
 
@@ -108,32 +161,55 @@ def read_line_protocol(pieces: Iterable[Document], telemetry: Telemetry) -> None
 def read_texts(texts: Sequence[bytes], starts: Sequence[int], telemetry: Telemetry) -> None:
     """Each text is a Kafka message of one line or several."""
     if texts:
-        split = pc.split_pattern(pa.array(texts, pa.large_binary()), b"\n")
-        add_lines(split.flatten(), np.array(starts)[pc.list_parent_indices(split).to_numpy()], telemetry)
+        lines = split_lines(b"\n".join(texts))
+        text_ends = np.cumsum(np.fromiter(map(len, texts), np.int64, len(texts)) + 1)
+        owner = np.searchsorted(text_ends, np.cumsum(pc.binary_length(lines)))
+        add_lines(lines, np.array(starts)[owner], telemetry)
+
+
+def split_lines(data: bytes) -> pa.Array:
+    """Each keeps its line end, so that any choice of them is a text again."""
+    data += b"\n"
+    ends = np.append(0, np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n")) + 1)
+    return pa.Array.from_buffers(pa.large_binary(), len(ends) - 1, [None, *map(pa.py_buffer, (ends, data))])
 
 
 def add_lines(lines: pa.Array, positions: Ints, telemetry: Telemetry) -> None:
-    rest = pc.binary_length(lines).to_numpy() > 0
+    rest = pc.binary_length(lines).to_numpy() > 1
     if len(lines) >= FEWEST_FOR_COLUMNS:
         rest[add_plain_lines(lines, positions, telemetry)] = False
-    refused = None
+    points, places, refused = [], [], None
     for position, line in zip(positions[rest].tolist(), lines.filter(rest).to_pylist(), strict=True):
-        telemetry.position = position
-        if point := parse(line):
-            add_point(point["measurement"], point["tags"], point["fields"], point["time"], telemetry)
+        if point := parse(line[:-1]):
+            points.append(point_of(point["measurement"], point["fields"], point["tags"], point["time"]))
+            places.append(position)
         elif position != refused and not NO_POINT.match(line):
             refused = position  # One dead letter points to the whole message.
-            telemetry.refuse("bad_line", "The text is neither JSON nor valid line protocol.")
+            telemetry.intake.refuse(position, "bad_line", "The text is neither JSON nor valid line protocol.")
+    add_points(points, places, telemetry)
 
 
 @lru_cache(maxsize=1 << 19)
 def parse_key(key: bytes) -> tuple[Labels, int]:
     """The series of a measurement and tags, with the place in OWN_MEASUREMENTS, MALFORMED or UNRELATED."""
     point = parse(key + b" f=0")
-    series = point and series_of.__wrapped__(name := point["measurement"], tuple(point["tags"].items()))
+    series = point and series_of(name := point["measurement"], point["tags"])
     if not series:
         return Labels(""), UNRELATED if point else MALFORMED
     return series, OWN_MEASUREMENTS.index(name) if name in OWN_MEASUREMENTS else 0
+
+
+def split_parts(lines: pa.Array) -> list[pa.Array]:
+    """Plain lines' measurements with their tags, their fields, and their times."""
+    data = lines.buffers()[2][: lines.total_values_length]
+    types = {"key": pa.dictionary(pa.int32(), pa.binary()), "fields": pa.string(), "time": pa.int64()}
+    table = csv.read_csv(
+        pa.BufferReader(data),
+        csv.ReadOptions(column_names=list(types), block_size=len(data) + 1, use_threads=False),
+        csv.ParseOptions(delimiter=" ", quote_char=False),
+        csv.ConvertOptions(column_types=types, check_utf8=False, null_values=[]),
+    )
+    return [column.chunk(0) for column in table.columns]
 
 
 def add_plain_lines(lines: pa.Array, positions: Ints, telemetry: Telemetry) -> Ints:
@@ -142,12 +218,11 @@ def add_plain_lines(lines: pa.Array, positions: Ints, telemetry: Telemetry) -> I
     rows: Ints = np.flatnonzero(pc.and_(is_short, pc.match_substring_regex(lines, PLAIN_LINE)))
     if not len(rows):
         return rows
-    parts = pc.split_pattern(lines.take(rows), b" ")
-    keys = pc.list_element(parts, 0).dictionary_encode()
+    keys, field_sets, times = split_parts(lines.take(rows))
     known = list(map(parse_key, keys.dictionary.to_pylist()))
     labels, kinds = [one[0] for one in known], [one[1] for one in known]
     series, kind = np.array([telemetry.points.number_all(labels), np.fromiter(kinds, int)])[:, keys.indices]
-    fields = pc.split_pattern(pc.list_element(parts, 1).cast(pa.large_string()), ",")
+    fields = pc.split_pattern(field_sets, ",")
     line, sides = pc.list_parent_indices(fields).to_numpy(), pc.split_pattern(fields.flatten(), "=")
     names = pc.list_element(sides, 0).dictionary_encode()
     codes, is_plain, wanted = names.indices.to_numpy(), kind != MALFORMED, []
@@ -159,7 +234,6 @@ def add_plain_lines(lines: pa.Array, positions: Ints, telemetry: Telemetry) -> I
                 False
             )
             wanted.append((name, entries))
-    times = pc.list_element(parts, 2).cast(pa.large_string()).cast(pa.int64())
     for name, entries in wanted:
         for place, measurement in enumerate(OWN_MEASUREMENTS):
             chosen = entries[(is_plain & (kind == place))[line[entries]]]

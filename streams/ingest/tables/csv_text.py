@@ -51,8 +51,8 @@ def fields_of(header: Header) -> set[str]:
     return set(map(field_of, header.names[:100])) - {""}
 
 
-def likelihood(header: Header) -> tuple[int, int]:
-    return len(fields_of(header)), len(header.names)
+def likelihood(header: Header) -> tuple[int, bool, int]:
+    return len(fields := fields_of(header)), "timestamp" in fields, len(header.names)
 
 
 def is_table(header: Header) -> bool:

@@ -168,10 +168,13 @@ def respell(cell: str, order: str | None, zone: tzinfo) -> str:
 def parse(text: str, zone: tzinfo) -> str | None:
     from dateutil import parser
 
-    def offset(name: str | None, seconds: int | None) -> int | None:
-        if name and seconds is None:
-            raise Unreadable(f"names the zone {name}, which is not one offset: write it as in +01:00")
-        return seconds
+    def offset(name: str | None, seconds: int | None) -> tzinfo | int | None:
+        if not name or seconds is not None:
+            return seconds
+        if name not in {datetime(datetime.now(UTC).year, month, 1, tzinfo=zone).tzname() for month in (1, 7)}:
+            fix = "pass its --timezone, or write it as in +01:00"
+            raise Unreadable(f"names the zone {name}, which is not one offset: {fix}")
+        return zone
 
     try:
         # dateutil reads GMT+2 as POSIX does, two hours behind.

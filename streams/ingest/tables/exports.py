@@ -10,12 +10,11 @@ import pyarrow as pa
 from schemas.columns import Ints
 from streams.ingest.labels import identify
 from streams.ingest.lookback import is_fresh
-from streams.ingest.names import COUNTERS, RATES, Meaning, field_of, fold
+from streams.ingest.names import COUNTERS, PORT, RATES, Meaning, field_of, fold
 from streams.ingest.namesakes import ORIGIN
 from streams.ingest.options import Options, Unreadable
 from streams.ingest.points import floats
 from streams.ingest.tables.dates import read_dates
-from streams.ingest.tables.legends import PORT
 from streams.ingest.tables.measures import Measure, is_influx, measures_of, metric_columns
 from streams.ingest.tables.numbers import first_number, read_numbers, upright
 from streams.ingest.tables.sheet import Sheet, group_rows, is_text, texts_at
@@ -23,7 +22,7 @@ from streams.ingest.tables.tidy import Found, time_column
 from streams.ingest.telemetry import Telemetry
 from streams.ingest.traffic import times_ms
 
-LABELS = ("node_id", "agent", "interface", "if_index", "if_type", "mesh", "peer", "source", "target")
+LABELS = ("node_id", "agent", "site", "interface", "if_index", "if_type", "mesh", "peer", "source", "target")
 TAG = re.compile(r"((?:[^,=\\]|\\.)+)=((?:[^,\\]|\\.)*)")
 
 Pairs = tuple[tuple[str, str], ...]
@@ -120,7 +119,7 @@ def legend_labels(
 
 
 def no_router(measure: Measure, headings: list[str]) -> str:
-    others = [heading for heading in headings if not field_of(heading)]
+    others = [heading for heading in headings if field_of(heading) in ("", "site")]
     rename = f"if {others[0]!r} names the router, call it node_id" if others else "add a node_id column"
     return f"{measure.heading[:200]!r} names no router: {rename}, or pass --node-id if all is of one router"
 

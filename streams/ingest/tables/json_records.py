@@ -1,17 +1,17 @@
 """A file's JSON records. They go through the topics' decoder, after what was typed in them has been read."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pyarrow as pa
 
-from streams.ingest.decoder import Intake
-from streams.ingest.names import FIELDS, TRAFFIC
+from streams.ingest.decoder import MAX_IGNORED_KEYS, Intake
+from streams.ingest.names import FIELDS, TRAFFIC, field_of
 from streams.ingest.options import Options, Unreadable
-from streams.ingest.rows import respelled
+from streams.ingest.rows import field_for, respelled
 from streams.ingest.tables.dates import read_dates
 from streams.ingest.tables.numbers import read_numbers
-from streams.ingest.tables.records import kind_shown
+from streams.ingest.tables.records import MEASUREMENTS, kind_shown
 from streams.ingest.tables.sheet import Conventions, Sheet
 from streams.ingest.tables.tidy import TEXTS
 from streams.ingest.telemetry import Document
@@ -28,6 +28,14 @@ def add_plain(texts: Sequence[bytes], first: int, intake: Intake) -> bool:
     for batch in batches:
         intake.add_batch(batch)
     return True
+
+
+def are_rows(keys: Collection[str]) -> bool:
+    """Whether objects with these keys are a database's rows of traffic, which only a table's reader knows."""
+    own, meant = set(map(field_for, keys)), set(map(field_of, keys))
+    are_records = own >= {"timestamp", "node_id"} and any(own >= fields for fields in MEASUREMENTS)
+    is_traffic = "timestamp" in meant and meant & TRAFFIC and meant & {"node_id", "agent"}
+    return bool(is_traffic) and not are_records and "kind" not in own and len(keys) <= MAX_IGNORED_KEYS
 
 
 def add_typed(

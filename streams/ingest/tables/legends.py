@@ -11,30 +11,38 @@ import unicodedata
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from streams.ingest.names import COUNTERS, TRAFFIC, Meaning, meaning, metric_named, scale_of
+from streams.ingest.names import COUNTERS, PORT, TRAFFIC, Meaning, meaning, metric_named, scale_of
 
 TOTAL = Meaning("bps", None)
 MAX_LEGEND = 1_024
 BRACES = re.compile(r"\{(.*)\}")
 LABEL = re.compile(r'([\w.]+)\s*[=:]\s*(?:"((?:[^"\\]|\\.)*)"|([^,}]*))')
 NOT_TRAFFIC = re.compile(
-    r"(?<![a-z])(packets|pkts|pps|errors|errs|drops|dropped|discard(s|ed)|percentile|utili[sz]ation|speed"
-    r"|(uni|multi|broad)cast)(?![a-z])|%",
+    r"(?<![a-z])(packets|pkts|pps|errors|errs|drops|dropped|discard(s|ed)|percentile|utili[sz]ation"
+    r"|(uni|multi|broad)cast)(?![a-z])|%|\((max(imum)?|min(imum)?|peak|volume)\)",
     re.IGNORECASE,
 )
-DOWN, UP = (re.compile(rf"(?i)\s({words})$") for words in ("down|downstream|input", "up|upstream|output"))
-"""As headings by themselves, these words more often mean a port's state."""
+SPEED = re.compile(r"speed(?![a-z-])", re.IGNORECASE)
+"""With a direction it is traffic, and without one what the port could carry."""
+RECEIVED, SENT = (
+    re.compile(rf"(?i)(?:(?:^|\s)(?:{words})|(?<=\d)-{suffix}|{arrow})(?: speed)?$")
+    for words, suffix, arrow in (
+        ("down|downstream|input|dl", "in", "↓"),
+        ("up|upstream|output|ul", "out", "↑"),
+    )
+)
+"""These are directions only at a legend's end."""
 RATE_OF = re.compile(r"rate\(|derivative|:i?rate")
-ZABBIX_PORT = re.compile(r"\bInterface (\S+?)(\(.*\))?:")
+ZABBIX_PORT = re.compile(r"\bInterface (\S+?|[^:(]+?)(\(.*\))?:")
 UNIT = re.compile(r"[\s(\[]+([^\s(\[]+?(?: per second)?)[)\]]?$")
 WORD = re.compile(r"(?:[^\s:,|()\[\]]|:(?=\S))+")
 SEPARATOR = re.compile(r"\s[-/]\s|:\s|[,|()\[\]]")
-FILLER = re.compile(r"(?<!\S)(network|traffic|interface|bits|bytes|bandwidth|on|-|:)(?!\S)", re.IGNORECASE)
-PORT = re.compile(
-    r"(eth|ether|en[ops]|wlan|wl[ops]|phy|ath|sfp|vlan|bond|bat|br|wg|tun|gi|te)\d\S*|(br|ge|xe|sfp|pppoe)-\S+"
-    r"|[lw]an\d*|lo|mesh0|\w*ethernet\d\S*",
-    re.IGNORECASE,
+FILLER = re.compile(
+    r"(?i)(?<!\S)(network|traffic|interface|bits|bytes|bandwidth|rate|speed|avg|average|mean|on|-|:)(?!\S)"
 )
+JOINED_PORT = re.compile(rf"(?i)(?<=\w)(?:[:/_]|\.(?!lan\b)(?:interface-)?)((?:{PORT.pattern})$)")
+"""`roof-1/eth0` is a router and a port, but `roof-1.lan` is a host's name."""
+TWO_WORD_NAME = re.compile(r"[A-Z][a-z]+ ([A-Z][a-z]*|\d+)|[a-z]+ \d+")
 
 
 class Legend(NamedTuple):
@@ -53,23 +61,35 @@ def read_legend(heading: str) -> Legend | None:
             f"{labels.pop('__name__', '')} {labels.pop('direction', '')} {BRACES.sub(' ', text)}"
         )
         return metric and Legend(labels, metric)
-    if known := metric_named(text):
-        return Legend({}, known)
+    if (known := metric_named(text)) or text == "up":  # Prometheus says so whether a scrape worked.
+        return known and Legend({}, known)
     labels = {"interface": port[1]} if (port := ZABBIX_PORT.search(text)) else {}
     text = ZABBIX_PORT.sub(" ", text)
     if NOT_TRAFFIC.search(text):
         return None
-    metric, rest = split_metric(DOWN.sub(" rx", UP.sub(" tx", text)))
+    metric, rest = split_metric(RECEIVED.sub(" rx", SENT.sub(" tx", text)))
+    if SPEED.search(text) and (metric or TOTAL).field == "bps":
+        return None
     parts = [" ".join(FILLER.sub("", part).split()) for part in SEPARATOR.split(rest)]
     parts = [part.strip(":") for part in parts if part]
     if labels:
         return metric and Legend(labels | {"node_id": " ".join(parts)}, metric)
-    words = parts[0].split() if len(parts) == 1 else parts
-    at = next((at for at in (-1, 0) if len(words) > 1 and PORT.fullmatch(words[at])), None)
-    if at is not None or (metric and len(words) == 2):
-        interface = words.pop(-1 if at is None else at)
-        return Legend({"node_id": " ".join(words), "interface": interface}, metric or TOTAL)
+    if metric and len(parts) == 1 and " " not in parts[0]:
+        parts = JOINED_PORT.split(parts[0].removesuffix(".if_octets"))[:2]
+    words = parts[0].split() if len(parts) == 1 and not TWO_WORD_NAME.fullmatch(parts[0]) else parts
+    if labels := router_and_port(words, has_direction=bool(metric)):
+        return Legend(labels, metric or TOTAL)
     return Legend({}, metric, " ".join(words)) if metric else Legend({}, TOTAL, heading.strip())
+
+
+def router_and_port(words: list[str], has_direction: bool) -> dict[str, str]:
+    """The router stands before the port, or else after it. What follows both only describes the port."""
+    ports = [at for at, word in enumerate(words) if PORT.fullmatch(word)]
+    if len(words) < 2 or not (ports or (has_direction and len(words) == 2)):
+        return {}
+    # In `Office LAN eth0`, the word with a number is the port.
+    at = min(ports, key=lambda at: (at == 0, words[at].isalpha()), default=1)
+    return {"node_id": " ".join(words[:at] or words[1:]), "interface": words[at]}
 
 
 def metric_of(expression: str) -> Meaning | None:
@@ -77,7 +97,7 @@ def metric_of(expression: str) -> Meaning | None:
     words = re.findall(r"[A-Za-z][\w.]*", expression)
     if known := next(filter(None, map(metric_named, words)), None):
         return as_rate(known) if RATE_OF.search(expression) else known
-    if NOT_TRAFFIC.search(expression):
+    if NOT_TRAFFIC.search(expression) or SPEED.search(expression):
         return None
     metric = split_metric(" ".join(words))[0]
     if metric and RATE_OF.search(expression):

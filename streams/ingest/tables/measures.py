@@ -40,6 +40,10 @@ class Measure:
         return self.legend.metric
 
     @property
+    def whose(self) -> tuple[str, ...]:
+        return self.legend.name, *self.legend.labels.values()
+
+    @property
     def cells_have_unit(self) -> bool:
         number = first_number(self.cells)
         return bool(number and scale_of(number[1], "bps"))
@@ -65,9 +69,11 @@ def measures_of(found: Found, size: int, has_router: bool, unit: str | None) -> 
     # Beside counters, or among a database's other metrics, a column called `In` is not worth a question.
     if is_influx(found) or fields & COUNTERS:
         measures = [one for one in measures if one.metric.scale or one.cells_have_unit]
+    # A total beside its own two directions adds nothing.
+    directed = {one.whose for one in measures if one.metric.field == "rx_bps"}
     if fields >= {"rx_bps", "tx_bps"}:
         measures = [
-            one for one in measures if one.metric.field != "bps" or one.legend.labels or one.legend.name
+            one for one in measures if one.metric.field != "bps" or one.whose not in {*directed, ("",)}
         ]
     if not measures:
         raise NoTraffic(
@@ -134,7 +140,8 @@ def without_twins(measures: list[Measure]) -> list[Measure]:
         first = kept.setdefault(repr(one.legend._replace(metric=one.metric._replace(scale=None))), one)
         is_twin = first is not one and (one.legend.labels or fold(first.heading) == fold(one.heading))
         if is_twin and not first.cells.equals(one.cells):
-            raise Unreadable(f"two columns are called {name}, and they differ: {NAME_FULLY}")
+            both = name if first.heading == one.heading else f"{first.heading[:200]!r} and {name}"
+            raise Unreadable(f"two columns are called {both}, and they differ: {NAME_FULLY}")
         if first is one and one.metric.scale is None and number and not number[1] and number[0].strip("0.,"):
             raise Unreadable(f"{name} gives no unit: pass --unit, such as bit/s or B/s")
     return list(kept.values())

@@ -91,7 +91,11 @@ def are_records(found: Found) -> bool:
     if any(ports) or "direction" in found or not any(found.keys() >= fields for fields in MEASUREMENTS):
         return "target" in found and not found.keys() & TRAFFIC and "tq" not in dict(found.get("quality", ()))
     routers = [fold(heading) for heading, _ in found.get("node_id", ())]
-    has_more = found.keys() & {"agent", "source", "uptime"} or is_influx(found)
+    has_more = (
+        found.keys() & {"agent", "site", "source", "uptime"}
+        or found.get("interface", ())[1:]
+        or is_influx(found)
+    )
     return "nodeid" in routers or (len(routers) == 1 and not has_more and not other_labels(found))
 
 
