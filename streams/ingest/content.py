@@ -130,7 +130,7 @@ class Content:
                 else:
                     strangers.append(position)
             keys = dict.fromkeys(key for _, record in records for key in record)
-            if are_rows(keys):
+            if are_rows(keys, self.options):
                 self.text.require_utf8()
                 self.formats.add("json")
                 table = pa.table({key: column_of([row.get(key) for _, row in records]) for key in keys})

@@ -105,13 +105,15 @@ def keys_by_field(keys: tuple[str, ...], first: str) -> dict[str, list[str]]:
     names = found.setdefault("node_id", [])
     if "device" in keys and not {"ifName", "ifDescr"}.isdisjoint(keys):
         found["interface"].remove("device")
-        names.insert(sum(fold(key) != "host" for key in names[:1]), "device")
+        names.append("device")
     # Where there is another address, `host` and `instance` are the machine that polls.
     agents = found.get("agent", [])
     if any(fold(key) != "instance" for key in agents):
         names[:] = [key for key in names if fold(key) != "host"]
         first = "" if first in ("host", "instance") else first
-    elif first == "host" and {"sysname", "device"} & set(map(fold, names)):
+    elif first == "host" and (any(key.startswith("if") for key in keys) or "sysName" in keys):
+        # A port that is known through SNMP belongs to whatever else is named, if anything is.
+        names.sort(key=lambda key: key == "host")
         first = ""
     if first in keys:
         names.insert(0, first)

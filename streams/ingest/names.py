@@ -31,9 +31,9 @@ BOTH_COUNTERS = Meaning("rx_bytes"), Meaning("tx_bytes")
 METRICS = {
     Meaning("rx_bytes", bits=64): "ifHCInOctets",
     Meaning("tx_bytes", bits=64): "ifHCOutOctets",
-    Meaning("rx_bytes"): "bytes_recv bytes-in network_receive_bytes_total network_receive_bytes"
+    Meaning("rx_bytes"): "bytes_recv bytes-in in_octets network_receive_bytes_total network_receive_bytes"
     " wifi_station_receive_bytes_total",
-    Meaning("tx_bytes"): "bytes_sent bytes-out network_transmit_bytes_total network_transmit_bytes"
+    Meaning("tx_bytes"): "bytes_sent bytes-out out_octets network_transmit_bytes_total network_transmit_bytes"
     " wifi_station_transmit_bytes_total",
     Meaning("rx_bytes", bits=32): "ifInOctets",
     Meaning("tx_bytes", bits=32): "ifOutOctets",
@@ -58,16 +58,21 @@ METRICS = {
     Meaning("quality", 0.01): "tq",
 }
 METRIC = {name.lower(): sense for sense, names in METRICS.items() for name in names.split()}
-METRIC_PREFIX = re.compile(r"^((last|first|max|mean)_)?(node_|(net|system|snmp|interface|node)[._])?")
-"""Exporters, queries and dashboards put an aggregate or the measurement before a metric's name."""
+AFFIXES = re.compile(
+    r"^[\w.:-]+[_.:](?=if(hc)?(in|out)octets)|(?<=octets)_total$"
+    r"|^((last|first|max|mean)_)?(node_|(net|system|snmp|interface|node)[._])?"
+)
+"""Exporters and queries put an aggregate or the measurement before a metric's name. SNMP's names are safe to
+know after any prefix."""
 
-# What labels and columns are called, without case or punctuation. Earlier spellings win.
+# What labels and columns are called, without case or punctuation. Earlier spellings win. A `site` is whatever
+# tells two routers of one name apart.
 SYNONYMS = {
-    "timestamp": "time datetime ts epoch unixtime timeutc timestamputc start date",
+    "timestamp": "time datetime ts epoch unixtime timeutc timestamputc start date clock",
     "node_id": "node routerid router sysname host hostname nodename routername devicename",
     "agent": "agenthost exportedinstance instance url",
-    "site": "location datacenter dc region",
-    "interface": "iface ifname interfacename portname intf ifdescr device ifalias port",
+    "site": "location datacenter dc region deviceid hostid machineid serial serialnumber uuid",
+    "interface": "iface ifname interfacename portname intf nic ifdescr device ifalias port",
     "if_index": "index",
     "source": "sourceid",
     "target": "targetid",
@@ -99,8 +104,10 @@ RANK = {spelling: rank for rank, spelling in enumerate(SPELLINGS)}
 
 # Headings that need a unit, beside them or in their cells.
 QUANTITIES = {
-    "rx_bps": "rx in inbound incoming ingress received receive recv download trafficin netifin",
-    "tx_bps": "tx out outbound outgoing egress sent transmit transmitted trans upload trafficout netifout",
+    "rx_bps": "rx in inbound incoming ingress received receive receiving recv download"
+    " rcvd inbits trafficin netifin",
+    "tx_bps": "tx out outbound outgoing egress sent transmit transmitted trans upload trafficout netifout"
+    " sending xmit outbits",
     "bps": "total traffic rate throughput",
     "capacity_bps": "capacity",
     "phy_rate_bps": "phyrate",
@@ -129,7 +136,8 @@ BYTES_A_SECOND = re.compile(r"^[a-z]+[_ ]Bps$|[(\[]Bps")
 WITH_UNIT = re.compile(r"(.+?)[\s_(\[]+([^\s(\[]+?(?: per second)?)[)\]]?")
 
 PORT = re.compile(
-    r"(eth|ether|en[ops]|wlan|wl[ops]|phy|ath|sfp|vlan|bond|bat|br|wg|tun|gi|te)\d\S*|(br|ge|xe|sfp|pppoe)-\S+"
+    r"(?:eth|ether|en[ops]|wlan|wl[ops]|phy|ath|sfp|vlan|bond|bat|br|wg|tun|gi|te)\d\S*"
+    r"|(?:br|ge|xe|sfp|pppoe)-\S+"
     r"|[lw]an\d*|lo|mesh0|\w*ethernet\d\S*",
     re.IGNORECASE,
 )
@@ -164,7 +172,7 @@ def rank(heading: str) -> int:
 
 @lru_cache(maxsize=4096)
 def metric_named(name: str) -> Meaning | None:
-    return METRIC.get(name.lower()) or METRIC.get(METRIC_PREFIX.sub("", name.lower()))
+    return METRIC.get(name.lower()) or METRIC.get(AFFIXES.sub("", name.lower()))
 
 
 @lru_cache(maxsize=4096)

@@ -14,7 +14,7 @@ from schemas.columns import Floats, run_starts
 from streams.errors import MeshcastError
 from streams.ingest.addresses import AddressBook
 from streams.ingest.labels import Labels, is_of_port
-from streams.ingest.names import field_of
+from streams.ingest.names import field_of, rank
 
 if TYPE_CHECKING:
     from streams.ingest.points import Pair
@@ -44,10 +44,13 @@ def tell_apart(series: list[Labels], pairs: list[Pair], addresses: AddressBook, 
     for name, router in ports.items():
         if sum(map(len, router.values())) == 1:
             continue
-        # Two addresses or sites of one name are two routers, unless a port that both have shows otherwise.
-        places = [{place_of(series[number]) for number in group} for group in router.values()]
-        if len(known := set().union(*places) - {None}) > 1 and max(map(len, places)) == 1:
-            namesakes.setdefault((*name, None), set()).update(key for key, _ in filter(None, known))
+        # Two addresses, sites or other names are two routers, unless a port that both have shows otherwise.
+        places = [[places_of(series[number]) for number in group] for group in router.values()]
+        for key in sorted({key for port in places for one in port for key in one}, key=rank):
+            values = [{one[key] for one in port if key in one} for port in places]
+            if len(set().union(*values)) > 1 and max(map(len, values)) == 1:
+                namesakes.setdefault((*name, None), set()).add(key)
+                break
         for a, b in (pair for group in router.values() for pair in pairwise(group)):
             is_exported = ORIGIN in series[a].extras()
             if disagree(tracks[a], tracks[b], ROUNDING if is_exported else RATE_TOLERANCE):
@@ -62,11 +65,11 @@ def tell_apart(series: list[Labels], pairs: list[Pair], addresses: AddressBook, 
     return named_by_agent(series, addresses, now_ms)
 
 
-def place_of(series: Labels) -> tuple[str, str] | None:
-    """The label that says where a router is, with its value."""
-    if series.agent and not series.agent.startswith(("localhost", "127.")):
-        return "agent", series.agent
-    return next((label for label in series.others if field_of(label[0]) == "site"), None)
+def places_of(series: Labels) -> dict[str, str]:
+    """The labels that say where a router is, or what else it is called."""
+    places = {key: value for key, value in series.others if field_of(key) in ("site", "node_id")}
+    is_remote = series.agent and not series.agent.startswith(("localhost", "127."))
+    return places | {"agent": series.agent} if is_remote else places
 
 
 def difference(a: Labels, b: Labels) -> set[str]:
@@ -124,8 +127,10 @@ def disagree(a: Track, b: Track, rate_tolerance: float) -> bool:
     for mine, theirs in zip(values, others, strict=True):
         expected = np.interp(times, other_times, theirs)
         slack = (COUNTER_TOLERANCE if are_counters else rate_tolerance) * np.maximum(mine, expected)
-        if are_counters and len(theirs) > 1:
-            slack = slack.clip(2 * np.median(abs(np.diff(theirs))))
+        if are_counters and step:
+            # Two pollers that round their times may read one counter up to a whole poll apart.
+            around = np.array([np.interp(times + shift, other_times, theirs) for shift in (-step, step)])
+            slack = abs(around - expected).max(axis=0)
         if (np.abs(mine - expected) > slack)[beside].mean() > 0.5:
             return True
     return False

@@ -1,7 +1,8 @@
 """Which of a router's interfaces count, so that no byte counts twice.
 
 What the operator and the router say of a port comes first, and its name last. Whatever both say, a port whose
-bytes are seen to repeat others' is left out: see `streams.series.repeats`.
+bytes are seen to repeat others' is left out, and one that only sounds virtual counts if no other port carries
+its bytes: see `streams.series.repeats`.
 """
 
 import re
@@ -52,16 +53,18 @@ VIRTUAL = re.compile(
     |vl|vlan|vlanif|vlan-interface|macvlan|u?tun|tunl|tunnel|tu|tap|wg|wireguard|gre|gretap|ip6gre|ip6gretap
     |ip6tnl|ip6?_vti|ipip|sit|erspan|vti|xfrm|gif|stf|vxlan|ipsec|tailscale|flannel|dummy|ifb|imq|teql|mon
     |hwsim|primary|null|vnet|ppp|dialer|virtual-access|port-channel|bundle-ether|eth-trunk
-    |bridge-aggregation|bdi|di|vi|ipoe|enc|pflog|pfsync|inloopback|ovpn[sc])\.?\d[\d/.:]*
+    |bridge-aggregation|bdi|di|vi|ipoe|enc|pflog|pfsync|inloopback|ovpn[sc]|reth|nebula
+    |ygg)[. ]?\d[\d/.:]*
     | br-(lan|wan|client|mesh|guest|[0-9a-f]{12}).* | <?(pppoe|pppoa|l2tp|pptp|sstp|ovpn)[-_\d].*
-    | irb | lm_net_.* | anygw | nat46 | nat64 | mesh-vpn | local-node | local-port | ifb4.* | veth[0-9a-f].* | cali[0-9a-f]{11}
+    | irb | lm_net_.* | anygw | nat46 | nat64 | mesh-vpn | local-node | local-port | ifb[-_4].* | 3g-.*
+    | veth[-_0-9a-f].* | cali[0-9a-f]{11} | (tap|fwbr|fwpr|fwln)\d+[ip]\d+
     """,
     re.VERBOSE,
 )
-# These are virtual on Linux, unless the inventory lists them.
+# These are usually virtual, but an operator may call a real port so.
 LIKELY_VIRTUAL = re.compile(
     r"""
-    (br|ovs|wg|tun|tap|gre\d?t?|ifb|vx|veth|vlan|eoip|ipsec|fastd|tinc|464|6in4|6rd|6to4|ds|map)[-_].*
+    (br|ovs|wg|tun|tap|gre\d?t?|vx|vlan|eoip|ipsec|fastd|tinc|464|6in4|6rd|6to4|ds|map)[-_].*
     | (wireguard|zerotier|geneve|eoip|fastd|vlan\d).* | zt[a-z0-9]{8} | .*[-_. ]vlan[-_ ]?\d+
     """,
     re.VERBOSE,
@@ -75,11 +78,11 @@ SUGGESTIVE = re.compile(
     """,
     re.VERBOSE,
 )
-SUBINTERFACE = re.compile(r"(.+?)([.:_]\d+)+(@.*)?")
+SUBINTERFACE = re.compile(r"(.+?)([.:_]\d+|(?<=\d)v\d+|\.sta\d+|-mpls layer)+(@.*)?")
 HARDWARE = {
-    Hardware.SOCKET: re.compile(r"(lan|wan|sfp|swp)\d*"),
+    Hardware.SOCKET: re.compile(r"(lan|wan|sfp|swp)\d*(@\w+)?"),
     Hardware.RADIO: re.compile(r"(wlan|wl|ath|mesh|client|radio)\d[-\w.]*|phy\d-\w+|wl[pxo]\w+"),
-    Hardware.ETHERNET: re.compile(r"(eth|ether|em|igb)\d+|en[ospx]\w+"),
+    Hardware.ETHERNET: re.compile(r"(eth|ether|em|igb)\d+|en[ospx]\w+|dsa"),
 }
 
 
@@ -97,6 +100,8 @@ class Roles(NamedTuple):
     """For a neighbour's share, its port if that is reported. `classify` gives how many places back it is."""
     is_share: int
     is_inventoried: int
+    is_doubtful: int
+    """Virtual only by the sound of its name, beside physical ports whose bytes can show otherwise."""
 
 
 @lru_cache(maxsize=4096)
@@ -104,15 +109,20 @@ def classify(ports: tuple[Evidence, ...], chosen: str | None) -> list[Roles]:
     """The roles of one router's series, which are sorted by name."""
     whole = {port.interface: at for at, port in enumerate(ports) if not port.peer}
     known = {port.interface: port for port in (*ports, *(ports[at] for at in whole.values()))}
+    tiers = [
+        Tier.CHOSEN if is_chosen(port.interface, chosen) else tier(known[port.interface], known)
+        for port in ports
+    ]
     return [
         Roles(
-            Tier.CHOSEN if is_chosen(port.interface, chosen) else tier(known[port.interface], known),
+            Tier.VIRTUAL if found is None else found,
             hardware(port),
             at - whole.get(port.interface, at),
             bool(port.peer),
             port.is_inventoried,
+            found is None and Tier.PHYSICAL in tiers,
         )
-        for at, port in enumerate(ports)
+        for at, (port, found) in enumerate(zip(ports, tiers, strict=True))
     ]
 
 
@@ -122,7 +132,8 @@ def is_chosen(interface: str, patterns: str | None) -> bool:
     return any(fnmatchcase(interface.lower(), glob.strip()) for glob in globs)
 
 
-def tier(port: Evidence, known: dict[str, Evidence]) -> Tier:
+def tier(port: Evidence, known: dict[str, Evidence]) -> Tier | None:
+    """None if nothing but a name that an operator may have chosen suggests that the port is virtual."""
     name = port.interface.lower()
     if not name:
         return Tier.UNNAMED
@@ -140,13 +151,14 @@ def tier(port: Evidence, known: dict[str, Evidence]) -> Tier:
     stem = port.interface[: parts.start(2)] if parts else ""
     # LibreMesh spells `eth0.1` as `eth0-1` where it puts a VLAN of its own on it.
     has_parent = parts and not known.keys().isdisjoint((parts[1], stem, stem.replace("-", ".")))
+    # `tower_2` may be the second port that leads to the tower.
+    is_numbered = has_parent and stem.isalpha() and name.startswith("_", len(stem))
     # A bridge or tunnel may well face the clients or the mesh, but its bytes still cross another port.
-    if has_parent or VIRTUAL.fullmatch(name):
+    if (has_parent and not is_numbered) or VIRTUAL.fullmatch(name):
         return Tier.VIRTUAL
-    is_likely = LIKELY_VIRTUAL.fullmatch(name) or (
-        SUGGESTIVE.fullmatch(name) and port.if_type != ETHERNET_TYPE
-    )
-    return Tier.VIRTUAL if is_likely and not port.is_inventoried else Tier.PHYSICAL
+    is_suggested = SUGGESTIVE.fullmatch(name) and port.if_type != ETHERNET_TYPE
+    is_likely = is_numbered or is_suggested or LIKELY_VIRTUAL.fullmatch(name)
+    return None if is_likely and not port.is_inventoried else Tier.PHYSICAL
 
 
 def hardware(port: Evidence) -> Hardware:

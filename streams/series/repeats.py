@@ -2,6 +2,7 @@
 
 A port is a repeat if it follows the sum of some others through their ups and downs, in both directions.
 Steady rates that happen to add up are no evidence, and nor is a port that sends what another receives.
+The other way round, a port that only sounds virtual counts if its bytes do not show on the physical ones.
 
 Each page of the history is judged together with the page before it. A page that shows no repeat takes the
 verdict of the one before or after, so a verdict reaches the first windows, and lapses when wiring changes.
@@ -31,12 +32,24 @@ UNEXPLAINED, VARIATION = 0.25, 0.002
 LEVEL = 0.05
 FEWEST_WINDOWS = 3
 MOST_PORTS = 64
+STANDARD_ERRORS = 2.5
+LEFT_OUT = len(Tier)
 
 
-def is_repeat(repeats: Pages, port: Ints, router: Ints) -> Mask:
-    """`port` and `router` are keys of the same windows. A router's own cell marks a page with any repeat."""
+def tiers_of(index: SeriesIndex, repeats: Pages, port: Ints, router: Ints) -> Ints:
+    """Each port's tier in a window, or LEFT_OUT. `port` and `router` are keys of the same windows."""
+    tiers: Ints = index["tier"][series_of(port)]
+    if repeats:
+        overruled = np.flatnonzero(is_overruled(repeats, port, router))
+        is_doubtful = index["is_doubtful"][series_of(port[overruled])] > 0
+        tiers[overruled] = np.where(is_doubtful, Tier.PHYSICAL, LEFT_OUT)
+    return tiers
+
+
+def is_overruled(repeats: Pages, port: Ints, router: Ints) -> Mask:
+    """A router's own cell marks a page in which the bytes overrule the tier of any of its ports."""
     found, undecided = np.zeros(len(port), bool), np.ones(len(port), bool)
-    for shift in (0, -1, 1) if repeats else ():
+    for shift in (0, -1, 1):
         decides = undecided & repeats.cells(coarser(router, PAGE_WINDOWS) + shift)
         found[decides] = repeats.cells(coarser(port[decides], PAGE_WINDOWS) + shift)
         undecided &= ~decides
@@ -64,7 +77,7 @@ def review(pages: Ints, index: SeriesIndex, windows: Pages, repeats: Pages) -> I
 
 
 def judge(port: Ints, page: Ints, index: SeriesIndex, windows: Pages) -> Mask:
-    """For [router, port], which ports to leave out."""
+    """For [router, port], which ports to leave out, and which doubtful ones to count."""
     rows = keys(port, page)[..., None] + np.array([-1, 0])
     cells = windows.rows(rows.ravel()).reshape(*port.shape, 2 * PAGE_WINDOWS)
     status = np.ascontiguousarray(cells["status"])
@@ -82,13 +95,36 @@ def judge(port: Ints, page: Ints, index: SeriesIndex, windows: Pages) -> Mask:
         busiest = np.argsort(-sums.sum(axis=2), axis=1, kind="stable")[:, :MOST_PORTS]
         chosen = np.arange(len(port))[:, None], np.sort(busiest, axis=1)
     port = port[chosen]
-    found[chosen] = left_out(rates[chosen], sums[chosen], is_usable, port, index)
+    rates, tier, is_real = rates[chosen], index["tier"][port], index["is_doubtful"][port] > 0
+    if len(some := np.flatnonzero(is_real.any(axis=1))):
+        is_real[some] &= is_uncarried(rates[some], is_usable[some], tier[some] == Tier.PHYSICAL)
+    tier[is_real] = Tier.PHYSICAL
+    found[chosen] = is_real ^ left_out(rates, sums[chosen], is_usable, tier, port, index)
     return found
 
 
-def left_out(rates: Singles, sums: Singles, is_usable: Mask, port: Ints, index: SeriesIndex) -> Mask:
+def is_uncarried(rates: Singles, usable: Mask, is_physical: Mask) -> Mask:
+    """For [router, port], whether the physical ports are too quiet to carry it, or do not follow it."""
+    carriers = (rates * is_physical[..., None, None]).sum(axis=1, keepdims=True)
+    exceeds = (rates > (1 + 2 * OVERHEAD) * carriers).any(axis=2).sum(axis=2)
+    count = usable.sum(axis=1, keepdims=True)
+    # Whatever a port gains its carriers gain too, so the slope of their swings over its own is one or more.
+    own, theirs = swings(rates, usable).astype(float), swings(carriers, usable).astype(float)
+    size = (own**2).sum(axis=2) + 1
+    slope = (own * theirs).sum(axis=2) / size
+    unexplained = ((theirs - slope[..., None] * own) ** 2).sum(axis=2)
+    error = np.sqrt(unexplained / size / count.clip(1))
+    varies = size > VARIATION**2 * (rates**2).sum(axis=(2, 3)) + 1
+    is_absent = varies & (count >= PAGE_WINDOWS) & (slope < 0.5) & (slope + STANDARD_ERRORS * error < 1)
+    uncarried: Mask = is_absent | ((exceeds >= FEWEST_WINDOWS) & (exceeds > count / 2))
+    return uncarried & is_physical.any(axis=1, keepdims=True)
+
+
+def left_out(
+    rates: Singles, sums: Singles, is_usable: Mask, tier: Ints, port: Ints, index: SeriesIndex
+) -> Mask:
     """`rates` is [router, port, direction, window], and zero in the windows that are not usable."""
-    tier, found = index["tier"][port], np.zeros(port.shape, bool)
+    found = np.zeros(port.shape, bool)
     # A part of a port's traffic fits under it, in each direction, and the parts together come to all of it.
     count, (rx, tx) = tier.shape[1], np.ascontiguousarray(np.moveaxis(sums, 2, 0))
     fits = (rx[:, None] <= (1 + OVERHEAD) * rx[..., None]) & (tx[:, None] <= (1 + OVERHEAD) * tx[..., None])

@@ -16,7 +16,7 @@ from streams.series.history import CELL, COVERAGE_STEPS, PAGE_WINDOWS, Basis, Ce
 from streams.series.index import SeriesIndex
 from streams.series.interfaces import Tier
 from streams.series.keys import NO_KEYS, TIME_MASK, Intervals, coarser, finer, keys, series_of, time_of
-from streams.series.repeats import is_repeat, review
+from streams.series.repeats import LEFT_OUT, review, tiers_of
 from streams.series.windows import WindowStatus
 
 # When the choice of ports changes, this many windows of the past are summed again at a time.
@@ -97,9 +97,7 @@ class Totals:
         ):
             whole = keys(index["parent"][parts.port[shares]], parts.number[shares])
             is_due[shares] &= ~np.isin(whole, part[is_due & ~is_share])
-        if self.repeats:
-            is_due &= ~is_repeat(self.repeats, part, key[parts.total])
-        is_due &= is_lowest(np.where(is_due, index["tier"][parts.port], len(Tier)), parts.total)
+        is_due = is_lowest(tiers_of(index, self.repeats, part, key[parts.total]), is_due, parts.total)
 
         expected = np.bincount(parts.total[is_due], minlength=len(key))
         if not (is_counted := is_due & is_present).all():
@@ -146,21 +144,18 @@ class Totals:
         """Which of all some routers' ports make up their totals, as of the last window before `origin`."""
         index, router = self.index, self.index["router"][ports]
         number = np.minimum(index["newest_ms"][router] // self.window_ms, origin) - 1
-        counts = (index["parent"][ports] < 0) & ~is_repeat(
-            self.repeats, keys(ports, number), keys(router, number)
-        )
-        counted: Mask = counts & is_lowest(np.where(counts, index["tier"][ports], len(Tier)), router)
-        return counted
+        tiers = tiers_of(index, self.repeats, keys(ports, number), keys(router, number))
+        return is_lowest(tiers, index["parent"][ports] < 0, router)
 
     def forget(self, origin: int) -> None:
         oldest = min(self.history.windows, default=origin // PAGE_WINDOWS) // PAGE_WINDOWS - 1
         self.repeats.drop([number for number in self.repeats if number < oldest])
 
 
-def is_lowest(tier: Ints, group: Ints) -> Mask:
-    lowest = np.full(group.max(initial=0) + 1, len(Tier))
-    np.minimum.at(lowest, group, tier)
-    found: Mask = tier == lowest[group]
+def is_lowest(tier: Ints, is_due: Mask, group: Ints) -> Mask:
+    lowest = np.full(group.max(initial=0) + 1, LEFT_OUT - 1)
+    np.minimum.at(lowest, group, np.where(is_due, tier, LEFT_OUT))
+    found: Mask = is_due & (tier == lowest[group])
     return found
 
 

@@ -67,6 +67,34 @@ APART = {
         table("time,host,town,rx_bytes,tx_bytes", "{t},ap,a,{n},{n}\n{t},ap,b,{m},{m}"),
         {"ap (a)": TWO, "ap (b)": FOUR},
     ),
+    "a poller's host beside the router's name": (
+        snmp("host=nms,hostname=a,ifName=e0") + snmp("host=nms,hostname=b,ifName=e1", 2),
+        {"a": TWO, "b": FOUR},
+    ),
+    "one exporter for two hosts": (
+        both_ways('instance="nms:9273",host="a",device="e0"')
+        + both_ways('instance="nms:9273",host="b",device="e1"', 2),
+        {"nms:9273 (a)": TWO, "nms:9273 (b)": FOUR},
+    ),
+    "records with a site": (
+        table("timestamp,node_id,site,rx_bytes,tx_bytes", "{t},ap,a,{n},{n}\n{t},ap,b,{m},{m}"),
+        {"ap (a)": TWO, "ap (b)": FOUR},
+    ),
+    "a number for each device": (
+        table("time,host,device_id,rx_bytes,tx_bytes", "{t},ap,1,{n},{n}\n{t},ap,2,{m},{m}"),
+        {"ap (1)": TWO, "ap (2)": FOUR},
+    ),
+    "records with two names for a port": (
+        table(
+            "timestamp,node_id,interface,ifName,rx_bytes,tx_bytes",
+            "{t},ap,I211,a,{n},{n}\n{t},ap,I211,b,{m},{m}",
+        ),
+        {"ap": [6_000_000] * 3},
+    ),
+    "a port under a tag that no table of names has": (
+        snmp("sysName=ap,name=eth0") + snmp("sysName=ap,name=eth1", 2),
+        {"ap": [6_000_000] * 3},
+    ),
     "two cards with one chip's name": (
         snmp("sysName=ap,ifDescr=I211,ifName=e0") + snmp("sysName=ap,ifDescr=I211,ifName=e1", 2),
         {"ap": [6_000_000] * 3},
@@ -117,6 +145,23 @@ JOINED = {
             for at, field in enumerate(("bytes_recv", "bytes_sent", "err_in"))
         )
     ],
+    "yanic's other counters in InfluxDB 2": [
+        table(
+            "_time,_value,_field,_measurement,nodeid",
+            "\n".join(
+                f"{{t}},{{{count}}},traffic.{kind}{way}.bytes,node,ap"
+                for kind, count in (("", "n"), ("mgmt_", "m"))
+                for way in ("rx", "tx")
+            ),
+        )
+    ],
+    "a database's rows as JSON": [
+        [{"time": T0 + 300 * p, "host": "ap", "bytes_recv": ex.count(p), "bytes_sent": 0} for p in POLLS]
+    ],
+    "SNMP's names after a table's": [
+        "".join(samples(f"ifXTable_ifHC{way}Octets_total", 'agent_host="ap"') for way in ("In", "Out"))
+    ],
+    "directions that only their pair gives away": [table("Time,ap-in,ap-out", "{t},2 Mb/s,0", range(3))],
     "measurements one after another": [
         table("name,time,cpu,host,usage", "cpu,{t},all,ap,1.5")
         + table("name,time,host,total", "mem,{t},ap,{n}")
@@ -169,6 +214,14 @@ def test_one_direction_alone_is_refused_as_that(read):
         ("Drive in: Interface ge-0/0/1(to the inn): Bits {}", "Drive in", "ge-0/0/1"),
         ("drive-in {}", "drive-in", None),
         ("roof-1_{}", "roof-1", None),
+        ("roof-1.lan {}", "roof-1.lan", None),
+        ("roof-1/uplink/{}", "roof-1", "uplink"),
+        ("roof-1:9100:eth0:{}", "roof-1", "eth0"),
+        ("roof-1-Gi0/1 {}", "roof-1", "Gi0/1"),
+        ("uplink on roof-1 {}", "roof-1", "uplink"),
+        ("roof-1 \u2013 uplink \u2013 {}", "roof-1", "uplink"),
+        ("instance=roof-1, device=uplink, {}", "roof-1", "uplink"),
+        ("collectd.roof-1.interface-uplink.if_octets.{}", "roof-1", "uplink"),
         ("roof-1 eth0 {} (Mbit/s)", "roof-1", "eth0"),
         ("roof-1: {} network traffic on eth0", "roof-1", "eth0"),
         ('{{host="roof-1", interface="eth0", direction="{}"}}', "roof-1", "eth0"),
@@ -281,3 +334,14 @@ def test_a_legend_s_words_do_not_turn_rates_into_counters_or_directions_into_rou
     assert read(words, unit="B/s").rates() == read(arrows).rates() == {"ap": TWO}
     with pytest.raises(MeshcastError, match="'b' is negative"):
         read(table("Time,a,b", "{t},8 Mb/s,-2 Mb/s"))
+
+
+def test_json_rows_of_one_router_take_its_id(read):
+    rows = [{"timestamp": T0 + 300 * p, "rx_bytes": ex.count(p), "tx_bytes": 0} for p in POLLS]
+    assert read(rows, node_id="ap").rates() == {"ap": TWO}
+
+
+def test_a_zone_s_abbreviations_settle_the_hour_that_comes_twice(read):
+    rows = "".join(f"2024-11-03 01:30:00 {zone},ap,8\n" for zone in ("EST", "EDT"))
+    records = read(f"timestamp,node_id,bps\n{rows}", timezone="America/New_York").records
+    assert sorted(one["timestamp"] // 1000 for one in records) == [1_730_611_800, 1_730_615_400]

@@ -62,6 +62,8 @@ SETUPS = {
         "lan1": 0 * a,
         "phy0-ap0": b + c + d,
     },
+    "tunnels": lambda a, b, c, d: {"eth0": a + b, "tun-north": a, "vpn-south": b, "eth1": c + d},
+    "a bridge": lambda a, b, c, d: {"eth0": a, "eth1": b, "br-north": a + b, "wlan0": c + d},
     "places": lambda a, b, c, d: {"brookside": a, "to-bridge-st": b, "tapley hill": c, "link-5.8": d},
 }
 
@@ -119,6 +121,17 @@ def test_a_switch_s_names_settle_what_steady_traffic_cannot():
     assert rx_of(
         offline([each for name, bps in rates.items() for each in steady(0, 300, bps=bps, interface=name)])
     ) == [3e6]
+
+
+@pytest.mark.parametrize("name", ["tunnel-road", "br-north", "tower_2"])
+@pytest.mark.parametrize("share", [0.6, 3])
+def test_a_port_that_only_sounds_virtual_counts_if_no_other_carries_its_bytes(name, share):
+    a, b = (load / load.mean(axis=1, keepdims=True) * 1e7 for load in loads(0, 2))
+    assert rx_of(offline(polled({"tower": a, name: share * b}))) == pytest.approx(
+        (a + share * b)[0], rel=1e-5
+    )
+    carried = polled({"tower": a + share * b, name: share * b})
+    assert rx_of(offline(carried)) == pytest.approx((a + share * b)[0], rel=1e-5)
 
 
 def facing(interface):

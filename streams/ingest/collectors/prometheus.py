@@ -18,10 +18,10 @@ from streams.ingest.options import Unreadable
 from streams.ingest.points import floats
 from streams.ingest.telemetry import Document, Telemetry
 
-SAMPLE = re.compile(rb"# (TYPE|HELP) \w+ |((node|wifi|snmp)_|if[A-Z]|sysUpTime)\w*(\{.*\})? +[-+\d]")
-WANTED = re.compile(
-    rf"[ \t]*((?:node_|net_|interface_)?(?:{'|'.join(METRIC)}|time))(?=[{{ \t])".encode(), re.I
+SAMPLE = re.compile(
+    rb'# (TYPE|HELP) \w+ |(((node|wifi|snmp)_|if[A-Z]|sysUpTime)\w*(\{.*\})?|\w+\{\w+=".*\}) +[-+\d]'
 )
+WANTED = re.compile(rf"[ \t]*((?:\w+_)?(?:{'|'.join(METRIC)}|time)(?:_total)?)(?=[{{ \t])".encode(), re.I)
 LABEL = re.compile(r'\s*(\w+)\s*=\s*"((?:[^"\\]|\\.)*)"\s*,?')
 SSID = re.compile(r'\bssid=".*?"(?=,\s*\w+="|\s*}$),?')
 """OpenWrt writes a network's name as it is, quotes and all."""

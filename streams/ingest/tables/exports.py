@@ -119,8 +119,8 @@ def legend_labels(
 
 
 def no_router(measure: Measure, headings: list[str]) -> str:
-    others = [heading for heading in headings if field_of(heading) in ("", "site")]
-    rename = f"if {others[0]!r} names the router, call it node_id" if others else "add a node_id column"
+    others = " or ".join(repr(heading) for heading in headings if field_of(heading) in ("", "site"))
+    rename = f"if {others} names the router, call it node_id" if others else "add a node_id column"
     return f"{measure.heading[:200]!r} names no router: {rename}, or pass --node-id if all is of one router"
 
 

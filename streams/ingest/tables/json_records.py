@@ -30,11 +30,13 @@ def add_plain(texts: Sequence[bytes], first: int, intake: Intake) -> bool:
     return True
 
 
-def are_rows(keys: Collection[str]) -> bool:
+def are_rows(keys: Collection[str], options: Options) -> bool:
     """Whether objects with these keys are a database's rows of traffic, which only a table's reader knows."""
     own, meant = set(map(field_for, keys)), set(map(field_of, keys))
     are_records = own >= {"timestamp", "node_id"} and any(own >= fields for fields in MEASUREMENTS)
-    is_traffic = "timestamp" in meant and meant & TRAFFIC and meant & {"node_id", "agent"}
+    is_traffic = (
+        "timestamp" in meant and meant & TRAFFIC and (options.node_id or meant & {"node_id", "agent"})
+    )
     return bool(is_traffic) and not are_records and "kind" not in own and len(keys) <= MAX_IGNORED_KEYS
 
 

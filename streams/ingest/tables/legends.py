@@ -17,9 +17,10 @@ TOTAL = Meaning("bps", None)
 MAX_LEGEND = 1_024
 BRACES = re.compile(r"\{(.*)\}")
 LABEL = re.compile(r'([\w.]+)\s*[=:]\s*(?:"((?:[^"\\]|\\.)*)"|([^,}]*))')
+BARE_LABELS = re.compile(r"\b\w+=[^\s,]+(, ?\w+=[^\s,]+)*")
 NOT_TRAFFIC = re.compile(
     r"(?<![a-z])(packets|pkts|pps|errors|errs|drops|dropped|discard(s|ed)|percentile|utili[sz]ation"
-    r"|(uni|multi|broad)cast)(?![a-z])|%|\((max(imum)?|min(imum)?|peak|volume)\)",
+    r"|(uni|multi|broad)cast)(?![a-z])|%|\((max(imum)?|min(imum)?|peak|volume|raw)\)",
     re.IGNORECASE,
 )
 SPEED = re.compile(r"speed(?![a-z-])", re.IGNORECASE)
@@ -32,15 +33,23 @@ RECEIVED, SENT = (
     )
 )
 """These are directions only at a legend's end."""
+OPPOSITES = ("-in", "-out"), (" downlink", " uplink"), (" empfangen", " gesendet"), (" entrada", " salida")
+"""These are directions only if two legends differ in nothing else, since `drive-in` may be a router."""
+DASHES = str.maketrans("\u2013\u2014", "--")
+PORT_FIRST = re.compile(r"^(\S+)(?: on | at |@)(\S+)$")
 RATE_OF = re.compile(r"rate\(|derivative|:i?rate")
 ZABBIX_PORT = re.compile(r"\bInterface (\S+?|[^:(]+?)(\(.*\))?:")
 UNIT = re.compile(r"[\s(\[]+([^\s(\[]+?(?: per second)?)[)\]]?$")
+JOINTS = "_./:"
 WORD = re.compile(r"(?:[^\s:,|()\[\]]|:(?=\S))+")
 SEPARATOR = re.compile(r"\s[-/]\s|:\s|[,|()\[\]]")
 FILLER = re.compile(
     r"(?i)(?<!\S)(network|traffic|interface|bits|bytes|bandwidth|rate|speed|avg|average|mean|on|-|:)(?!\S)"
 )
-JOINED_PORT = re.compile(rf"(?i)(?<=\w)(?:[:/_]|\.(?!lan\b)(?:interface-)?)((?:{PORT.pattern})$)")
+JOINED_PORT = re.compile(
+    r"(?i)(?<=\w)(?:/|:(?=[g-z])|\.interface-"
+    rf"|(?:[:_]|-(?=(?:eth|ether|wlan|gi)\d)|\.(?!lan\b))(?=(?:{PORT.pattern})$))(?=[a-z])"
+)
 """`roof-1/eth0` is a router and a port, but `roof-1.lan` is a host's name."""
 TWO_WORD_NAME = re.compile(r"[A-Z][a-z]+ ([A-Z][a-z]*|\d+)|[a-z]+ \d+")
 
@@ -52,9 +61,24 @@ class Legend(NamedTuple):
     """A name that could be a router's or a port's."""
 
 
+def read_legends(headings: list[str]) -> list[Legend | None]:
+    known = set(map(str.lower, headings))
+
+    def directed(heading: str) -> str:
+        for ends in OPPOSITES:
+            for end, other, direction in zip(ends, ends[::-1], ("rx", "tx"), strict=True):
+                if heading.lower().endswith(end) and heading[: -len(end)].lower() + other in known:
+                    return f"{heading[: -len(end)]} {direction}"
+        return heading
+
+    return [read_legend(directed(heading)) for heading in headings]
+
+
 def read_legend(heading: str) -> Legend | None:
     """None if the series is no traffic. A legend that names no direction is a total."""
-    text = unicodedata.normalize("NFKC", heading[:MAX_LEGEND]).strip()
+    text = unicodedata.normalize("NFKC", heading[:MAX_LEGEND]).translate(DASHES).strip()
+    if "{" not in text:
+        text = BARE_LABELS.sub(r"{\g<0>}", text, count=1)
     if braces := BRACES.search(text):
         labels = {key: quoted or bare.strip() for key, quoted, bare in LABEL.findall(braces[1])}
         metric = metric_of(
@@ -70,12 +94,13 @@ def read_legend(heading: str) -> Legend | None:
     metric, rest = split_metric(RECEIVED.sub(" rx", SENT.sub(" tx", text)))
     if SPEED.search(text) and (metric or TOTAL).field == "bps":
         return None
+    rest = PORT_FIRST.sub(r"\2 - \1", rest)
     parts = [" ".join(FILLER.sub("", part).split()) for part in SEPARATOR.split(rest)]
     parts = [part.strip(":") for part in parts if part]
     if labels:
         return metric and Legend(labels | {"node_id": " ".join(parts)}, metric)
     if metric and len(parts) == 1 and " " not in parts[0]:
-        parts = JOINED_PORT.split(parts[0].removesuffix(".if_octets"))[:2]
+        parts = JOINED_PORT.split(parts[0].removesuffix(".if_octets").removeprefix("collectd."), maxsplit=1)
     words = parts[0].split() if len(parts) == 1 and not TWO_WORD_NAME.fullmatch(parts[0]) else parts
     if labels := router_and_port(words, has_direction=bool(metric)):
         return Legend(labels, metric or TOTAL)
@@ -120,7 +145,7 @@ def split_metric(text: str) -> tuple[Meaning | None, str]:
     for version in (text, text[: unit.start()]) if unit and scale else (text,):
         for start, end in phrases(version):
             if (metric := meaning(version[start:end])) and metric.field in TRAFFIC:
-                rest = f"{version[:start].rstrip('_.')} {version[end:].lstrip('_.')}".strip().strip("-")
+                rest = f"{version[:start].rstrip(JOINTS)} {version[end:].lstrip(JOINTS)}".strip().strip("-")
                 metric = metric if version is text else as_rate(metric)._replace(scale=scale)
                 found.append(((metric.field != "bps", metric.scale is not None), metric, rest))
     return max(found, key=lambda one: one[0])[1:] if found else (None, text)
@@ -134,7 +159,7 @@ def phrases(text: str) -> Iterator[tuple[int, int]]:
             yield first.start(), last.end() + (text[last.end() : last.end() + 1] in (")", "]") and length > 1)
     for word in words:
         # A hyphen joins too many names, such as drive-in, to count before every direction.
-        for joint in re.finditer(r"[_.]|-(?=[rt]x)", word[0], re.IGNORECASE):
+        for joint in re.finditer(rf"[{JOINTS}]|-(?=[rt]x)", word[0], re.IGNORECASE):
             yield word.start() + joint.end(), word.end()
-        if re.match(r"[rt]x[_.-]", word[0], re.IGNORECASE):
+        if re.match(rf"[rt]x[{JOINTS}-]", word[0], re.IGNORECASE):
             yield word.start(), word.start() + 2

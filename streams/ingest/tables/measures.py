@@ -13,7 +13,7 @@ import pyarrow as pa
 from schemas.columns import Ints
 from streams.ingest.names import COUNTERS, RATES, TRAFFIC, Meaning, fold, meaning, scale_of
 from streams.ingest.options import Unreadable
-from streams.ingest.tables.legends import TOTAL, Legend, as_rate, read_legend
+from streams.ingest.tables.legends import TOTAL, Legend, as_rate, read_legends
 from streams.ingest.tables.numbers import first_number, upright
 from streams.ingest.tables.sheet import group_rows, texts_at
 from streams.ingest.tables.tidy import Found
@@ -65,6 +65,9 @@ def measures_of(found: Found, size: int, has_router: bool, unit: str | None) -> 
     names, values = metric_columns(found), found.get("value") or found.get("bps")
     measures = in_rows(names, *values[0]) if names and values else in_columns(found, size, has_router)
     measures = [with_unit(one, unit) for one in measures if is_traffic(one, has_router)]
+    if is_influx(found) and "metric" in found:
+        # A database's field names no port, so `traffic.mgmt_rx.bytes` is some other metric.
+        measures = [one for one in measures if not one.legend.name]
     fields = {one.metric.field for one in measures}
     # Beside counters, or among a database's other metrics, a column called `In` is not worth a question.
     if is_influx(found) or fields & COUNTERS:
@@ -97,11 +100,11 @@ def in_columns(found: Found, size: int, has_router: bool) -> list[Measure]:
     ]
     if any(one.metric.field in TRAFFIC - {"bps"} for one in known):
         return known
+    unknown = [one for one in found.get("", ()) if fold(one[0]) not in ("", "index")]
     wide = [
         Measure(heading, legend, rows, column)
-        for heading, column in found.get("", ())
-        if fold(heading) not in ("", "index") and (legend := read_legend(heading))
-        if legend.metric != TOTAL or first_number(column)
+        for (heading, column), legend in zip(unknown, read_legends([one[0] for one in unknown]), strict=True)
+        if legend and (legend.metric != TOTAL or first_number(column))
     ]
     totals = [Measure(heading, Legend({}, TOTAL), rows, column) for heading, column in found.get("value", ())]
     return [one for one in wide if is_traffic(one, has_router)] or known or totals
@@ -111,8 +114,9 @@ def in_rows(names: list[pa.ChunkedArray], heading: str, values: pa.ChunkedArray)
     group, examples = group_rows(names, len(values))
     rows_of = np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1])
     column, measures = meaning(heading), []
-    for words, rows in zip(texts_at(names, examples), rows_of, strict=True):
-        if legend := read_legend(text := " ".join(words)):
+    texts = list(map(" ".join, texts_at(names, examples)))
+    for text, legend, rows in zip(texts, read_legends(texts), rows_of, strict=True):
+        if legend:
             if column and column.field == "bps" and legend.metric.scale is None:
                 legend = legend._replace(metric=legend.metric._replace(scale=column.scale))
             measures.append(Measure(text, legend, rows, values.take(rows)))

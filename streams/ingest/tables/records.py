@@ -10,11 +10,11 @@ import pyarrow.compute as pc
 
 from streams.ingest.names import COUNTERS, TRAFFIC, fold, meaning
 from streams.ingest.options import Options, Unreadable
-from streams.ingest.tables.exports import add_export, label_headings, other_labels
+from streams.ingest.tables.exports import LABELS, add_export, label_headings, other_labels
 from streams.ingest.tables.measures import NoTraffic, is_influx
 from streams.ingest.tables.numbers import SHORTENED
-from streams.ingest.tables.sheet import Ambiguous, Sheet, is_text
-from streams.ingest.tables.tidy import Found, columns_by_field, tidy
+from streams.ingest.tables.sheet import Ambiguous, Sheet, group_rows, is_text
+from streams.ingest.tables.tidy import Found, columns_by_field, tidy, time_column
 from streams.ingest.telemetry import Telemetry
 
 KIND_SHOWN_BY = {
@@ -23,6 +23,7 @@ KIND_SHOWN_BY = {
     "antenna": {"gain_dbi", "tx_power_dbm", "latitude", "faces"},
 }
 MEASUREMENTS = ({"rx_bytes", "tx_bytes"}, {"rx_bps", "tx_bps"}, {"bps"})
+RECORD_KEYS = ("mesh", "node_id", "interface", "peer", "if_index")
 
 
 class TableReader:
@@ -95,8 +96,24 @@ def are_records(found: Found) -> bool:
         found.keys() & {"agent", "site", "source", "uptime"}
         or found.get("interface", ())[1:]
         or is_influx(found)
+        or other_labels(found)
     )
-    return "nodeid" in routers or (len(routers) == 1 and not has_more and not other_labels(found))
+    if "nodeid" in routers:
+        return not (has_more and are_doubled(found))
+    return len(routers) == 1 and not has_more
+
+
+def are_doubled(found: Found) -> bool:
+    """Whether any records have a twin that differs from them only in columns which no record has."""
+    own = [found[field][0][1] for field in RECORD_KEYS if field in found]
+    more = [column for field in LABELS for _, column in found.get(field, ())]
+    more += [column for _, column in other_labels(found)]
+    time, size = time_column(found), len(own[0])
+
+    def count(columns: list[pa.ChunkedArray]) -> int:
+        return len(group_rows(columns, size)[1])
+
+    return count([time, *own]) < count([time, *more]) and count(more) <= size / 2
 
 
 def add_records(sheet: Sheet, telemetry: Telemetry) -> None:
