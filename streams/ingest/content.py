@@ -61,7 +61,8 @@ class Text:
                 self.undecodable = self.undecodable or line + piece.count(b"\n", 0, error.start)
                 piece = piece.decode(errors="replace").encode()
             yield line, FENCE.sub(b"", piece) if is_fenced else piece
-            line, piece = line + piece.count(b"\n"), self.file.read(PIECE_BYTES)
+            done, piece = piece, self.file.read(PIECE_BYTES)
+            line += done.count(b"\n") if piece else 0
 
     def require_utf8(self) -> None:
         """A collector may pass on a network's name in any encoding, but a table's names must be whole."""
@@ -174,11 +175,12 @@ class Content:
         if is_lines and any(map(is_json, body.split(b"\n", 3)[:3])):
             yield from self.decode_lines(pieces)
             return
-        data = bytearray()
+        parts, size = [], 0
         for _, piece in pieces:
-            data += piece
-            if len(data) > MAX_TEXT_BYTES:
+            parts.append(piece)
+            if (size := size + len(piece)) > MAX_TEXT_BYTES:
                 raise Unreadable(TOO_LONG)
+        data = b"".join(parts)
         if not title and body.startswith(b"[") and self.may_be_plain(head):
             with suppress(msgspec.DecodeError, RecursionError):
                 entries = list(map(bytes, msgspec.json.decode(data, type=list[msgspec.Raw])))
@@ -186,9 +188,8 @@ class Content:
                     self.formats, self.counts = {"json"}, "record"
                     return
         skipped = title.count(b"\n")
-        data[: len(title)] = b"\n" * skipped
         try:
-            whole = decode_json(bytes(data))
+            whole = decode_json(b"\n" * skipped + data[len(title) :])
         except ValueError as error:
             raise Unreadable(f"it is not valid JSON ({error}): mend it, or save it again") from None
         yield from self.decode_lines(iter([(self.base + 1, title)]))

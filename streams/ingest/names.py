@@ -46,7 +46,7 @@ METRICS = {
     Meaning("uptime", 0.01): "sysUpTime sysUpTimeInstance",
     Meaning("boot_s"): "boot_time_seconds boot_time",
     Meaning("if_type"): "ifType",
-    Meaning("clock_s"): "time_seconds",
+    Meaning("clock_s"): "time_seconds node_time",
     Meaning("labels"): "sysName ifName ifDescr ifType_info network_info wifi_network_info uname_info",
     Meaning("signal_dbm"): "wifi_station_signal_dbm wireless.level",
     Meaning("noise_dbm"): "wifi_network_noise_dbm wireless.noise",

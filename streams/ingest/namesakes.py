@@ -4,8 +4,9 @@ Labels may differ for one series, too: two Prometheus servers scrape one router,
 So series of one name are kept apart only where their values show that they measure different things.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from itertools import pairwise
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,6 +25,7 @@ ORIGIN = "exported as"
 RATE_TOLERANCE, COUNTER_TOLERANCE = 0.05, 0.001
 ROUNDING = 0.01
 """Two exports of one series differ by no more, while a relay's two directions may differ by little more."""
+PORT_OF = attrgetter("interface", "if_index", "peer", "station")
 
 Track = tuple[bool, Floats]
 """Whether they are counters, and [(time, received, sent), reading] in order of time."""
@@ -31,19 +33,19 @@ Track = tuple[bool, Floats]
 
 def tell_apart(series: list[Labels], pairs: list[Pair], addresses: AddressBook, now_ms: int) -> list[Labels]:
     """Return the series under names that tell them apart, and enter each agent's address in the book."""
+    # Most routers have the same labels on all their series, and so no namesake.
+    variants = Counter(name[:2] for name in set(map(attrgetter("mesh", "router", "agent", "others"), series)))
     ports: dict[tuple[str, str], dict[tuple[Any, ...], list[int]]] = defaultdict(lambda: defaultdict(list))
     has_traffic = np.zeros(len(series), bool)
     for _, values, _ in pairs:
         has_traffic[values.series] = True
-    for number in np.flatnonzero(has_traffic).tolist():
-        one = series[number]
-        ports[one.mesh, one.router][one.interface, one.if_index, one.peer, one.station].append(number)
+    for number in np.flatnonzero(has_traffic).tolist() if variants.total() > len(variants) else ():
+        if variants[name := (series[number].mesh, series[number].router)] > 1:
+            ports[name][PORT_OF(series[number])].append(number)
     rivals = [group for router in ports.values() for group in router.values() if len(group) > 1]
     tracks = tracks_of([number for group in rivals for number in group], pairs) if rivals else {}
     namesakes = addresses.namesakes
     for name, router in ports.items():
-        if sum(map(len, router.values())) == 1:
-            continue
         # Two addresses, sites or other names are two routers, unless a port that both have shows otherwise.
         places = [[places_of(series[number]) for number in group] for group in router.values()]
         for key in sorted({key for port in places for one in port for key in one}, key=rank):

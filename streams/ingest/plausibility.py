@@ -6,7 +6,7 @@ import numpy as np
 
 from streams.batch import Batch, Mode
 
-SAMPLED_READINGS = 20_000
+SAMPLED_READINGS, SAMPLED_PORTS = 100_000, 100
 FEWEST_FALLS = 5
 FALLING_SHARE = 0.25
 
@@ -18,12 +18,15 @@ def implausibilities(batch: Batch) -> list[str]:
 def lookalikes(batch: Batch) -> str | None:
     """A slip of the keyboard, or of the encoding, splits a router in two."""
     ends = [*batch.topology.router.unique().to_pylist(), *batch.topology.peer.unique().to_pylist()]
+    node_ids = list(dict.fromkeys([*batch.node_ids, *filter(None, ends)]))
+    together = "\n".join(node_ids)
+    if "\ufffd" in together:
+        node_id = next(one for one in node_ids if "\ufffd" in one)
+        return f"The name {node_id!r} was not UTF-8, so it may not match others: save the file as UTF-8."
+    folded = [one.strip(" .") for one in unicodedata.normalize("NFKC", together).casefold().split("\n")]
     seen: dict[str, str] = {}
-    for node_id in dict.fromkeys([*batch.node_ids, *filter(None, ends)]):
-        if "\ufffd" in node_id:
-            return f"The name {node_id!r} was not UTF-8, so it may not match others: save the file as UTF-8."
-        first = seen.setdefault(unicodedata.normalize("NFKC", node_id).casefold().strip(" ."), node_id)
-        if first != node_id:
+    for name, node_id in zip(folded, node_ids, strict=True) if len(set(folded)) < len(node_ids) else ():
+        if (first := seen.setdefault(name, node_id)) != node_id:
             return f"{first!r} and {node_id!r} count as two routers: if they are one, spell them alike."
     return None
 
@@ -31,6 +34,7 @@ def lookalikes(batch: Batch) -> str | None:
 def falling_counters(batch: Batch) -> str | None:
     """Bytes per interval pass for a counter that dips and resets, as do interfaces with no names."""
     some = batch.readings[:SAMPLED_READINGS]
+    some = some[some.port < SAMPLED_PORTS]
     some = some[np.lexsort((some.time_ms, some.if_index, some.port))]
     is_next = (np.diff(some.port) == 0) & (np.diff(some.if_index) == 0) & (np.diff(some.time_ms) > 0)
     # Two readings at one time are two series, which the core reports as such.

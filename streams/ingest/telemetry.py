@@ -5,16 +5,20 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
 from schemas.times import EARLIEST_MS
 from streams.ingest.addresses import AddressBook
 from streams.ingest.decoder import Intake
 from streams.ingest.labels import FACTORY_NAME
-from streams.ingest.loose import moment_ms, number, objects
+from streams.ingest.loose import column_of, moment_ms, number, objects
 from streams.ingest.options import Options
 from streams.ingest.points import Points
-from streams.ingest.sightings import Record, Sightings, Stamp
+from streams.ingest.sightings import Sightings, Stamp
 
 FLUSH_ROWS = 10_000
+COUNTER_FIELDS = ("timestamp", "node_id", "uptime_s", "interface", "rx_bytes", "tx_bytes", "if_type")
 
 Document = tuple[int, Any]
 """A position, and what stands there."""
@@ -50,8 +54,9 @@ class Telemetry:
         """The sources that each warning is about."""
         self.undated: dict[int, int] = {}
         """The positions of documents that say no time, with the time that they were given."""
-        self._counters: list[tuple[int, Record]] = []
-        self._undated_counters: list[tuple[int, Record]] = []
+        self._counters: list[list[Any]] = []
+        """Each is a position, and then COUNTER_FIELDS."""
+        self._undated_counters: list[list[Any]] = []
         self._unnamed: dict[Hashable, str] = {}
 
     def each(self, documents: Sequence[Document]) -> Iterator[dict[str, Any]]:
@@ -106,12 +111,13 @@ class Telemetry:
         self.warn(f"no router id is given, so it is called {node_id!r}; --node-id gives it another")
         return node_id
 
-    def counters(self, node_id: Any, time: Any, interface: Any, rx: Any, tx: Any, **more: Any) -> None:
-        """A reading from a format that says outright whose it is. `more` takes a traffic record's fields."""
-        more["node_id"], more["timestamp"], more["interface"] = node_id, self.time(time), interface
-        more["rx_bytes"], more["tx_bytes"] = rx, tx
-        waits = not time and self.position in self.undated and number(more.get("uptime_s")) is not None
-        (self._undated_counters if waits else self._counters).append((self.position, more))
+    def counters(
+        self, node_id: Any, time: Any, interface: Any, rx: Any, tx: Any, uptime_s: Any, if_type: Any = None
+    ) -> None:
+        """A reading from a format that says outright whose it is."""
+        row = [self.position, time or self.time(time), node_id, uptime_s, interface, rx, tx, if_type]
+        waits = not time and self.position in self.undated and number(uptime_s) is not None
+        (self._undated_counters if waits else self._counters).append(row)
 
     def flush(self) -> None:
         """Once much has been gathered, turn it into columns, which take far less memory."""
@@ -122,28 +128,29 @@ class Telemetry:
 
     def _add_counters(self) -> None:
         if self._counters:
-            positions, records = zip(*self._counters, strict=True)
-            self.intake.add_records(records, positions)
+            positions, *columns = zip(*self._counters, strict=True)
+            cells = zip(COUNTER_FIELDS, columns, strict=True)
+            table = pa.table({name: column_of(one) for name, one in cells if one.count(None) < len(one)})
+            self.intake.add_table(table, np.array(positions))
             self._counters = []
 
     def close(self) -> None:
         """Hand the intake everything that had to wait."""
-        space_by_uptime([record for _, record in self._undated_counters])
+        space_by_uptime(self._undated_counters)
         self._counters += self._undated_counters
         self._add_counters()
         self.points.close()
         self.sightings.close()
 
 
-def space_by_uptime(records: list[Record]) -> None:
+def space_by_uptime(rows: list[list[Any]]) -> None:
     """Date each router's readings backwards from its last, by the uptime that passed between them."""
     following: dict[str, tuple[float, float]] = {}
-    for record in reversed(records):
-        node_id, uptime_ms = str(record["node_id"]), float(record["uptime_s"]) * 1000
-        if node_id in following:
-            boot_ms, next_uptime_ms = following[node_id]
+    for row in reversed(rows):
+        _, time_ms, node_id, uptime_s, *_ = row
+        uptime_ms = float(uptime_s) * 1000
+        if str(node_id) in following:
+            boot_ms, next_uptime_ms = following[str(node_id)]
             restarted = uptime_ms > next_uptime_ms
-            record["timestamp"] = (
-                min(record["timestamp"], boot_ms - 1000) if restarted else boot_ms + uptime_ms
-            )
-        following[node_id] = record["timestamp"] - uptime_ms, uptime_ms
+            row[1] = time_ms = min(time_ms, boot_ms - 1000) if restarted else boot_ms + uptime_ms
+        following[str(node_id)] = time_ms - uptime_ms, uptime_ms

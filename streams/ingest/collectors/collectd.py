@@ -55,7 +55,7 @@ def are_rates(values: list[Any], batched: bool) -> bool:
 
     write_http sends counters, in batches; write_kafka sends rates, one to a message.
     """
-    if any(value is None or (type(value) is float and not value.is_integer()) for value in values):
+    if None in values or not all(value.is_integer() for value in values if type(value) is float):
         return True
     return not batched and all((number(value) or 0) <= LARGEST_WHOLE_RATE for value in values)
 

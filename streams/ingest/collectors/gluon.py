@@ -74,7 +74,8 @@ def read_node(node: dict[str, Any], written: Any, telemetry: Telemetry) -> None:
     # An offline router keeps its last counters. Dated by the file, they would read as no traffic.
     node_id, time = node_id_of(node), node.get("lastseen") or written
     at, sightings = telemetry.stamp(time), telemetry.sightings
-    nodeinfo, statistics, flags = map(mapping, map(node.get, ("nodeinfo", "statistics", "flags")))
+    nodeinfo, statistics = mapping(node.get("nodeinfo")), mapping(node.get("statistics"))
+    flags = mapping(node.get("flags"))
     read_nodeinfo(at, node_id, nodeinfo, sightings)
     read_traffic(node_id, time, statistics, telemetry)
     for phy, radio in enumerate(objects(statistics["wireless"])) if "wireless" in statistics else ():
@@ -109,15 +110,11 @@ def read_nodeinfo(at: Stamp, node_id: Any, nodeinfo: dict[str, Any], sightings: 
 def read_traffic(node_id: Any, time: Any, statistics: dict[str, Any], telemetry: Telemetry) -> None:
     """batman-adv counts what a router relays apart from its own traffic; relayed bytes come in and go out."""
     traffic, uptime_s = mapping(statistics.get("traffic")), statistics.get("uptime")
-    rx, tx, forward = (
-        bytes_of(traffic.get("rx")),
-        bytes_of(traffic.get("tx")),
-        bytes_of(traffic.get("forward")),
-    )
+    rx, tx = bytes_of(traffic.get("rx")), bytes_of(traffic.get("tx"))
     if rx is not None or tx is not None:
-        telemetry.counters(node_id, time, "bat0", rx or 0, tx or 0, uptime_s=uptime_s)
-        if forward is not None:
-            telemetry.counters(node_id, time, "bat0.forward", forward, forward, uptime_s=uptime_s)
+        telemetry.counters(node_id, time, "bat0", rx or 0, tx or 0, uptime_s)
+        if (forward := bytes_of(traffic.get("forward"))) is not None:
+            telemetry.counters(node_id, time, "bat0.forward", forward, forward, uptime_s)
 
 
 def bytes_of(counters: Any) -> Any:

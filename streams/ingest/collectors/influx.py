@@ -13,7 +13,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from line_protocol_parser import LineFormatError, parse_line  # type: ignore[import-untyped,unused-ignore]
-from pyarrow import csv
 
 from schemas.columns import Ints
 from schemas.text import decode_json
@@ -26,10 +25,8 @@ from streams.ingest.tables.records import TableReader
 from streams.ingest.tables.sheet import Sheet
 from streams.ingest.telemetry import Document, Telemetry
 
-PLAIN_LINE = (
-    r"^[!$-\[\]-~][!#-\[\]-~]* [\w.]+=-?\d{1,18}(i|\.\d+)?(,[\w.]+=-?\d{1,18}(i|\.\d+)?)* [1-8]\d{0,18}\n"
-)
-"""A point in printable ASCII, with no escapes and only numbers."""
+PLAIN_FIELDS = r"^[\w.]+=-?\d{1,18}(i|\.\d+)?(,[\w.]+=-?\d{1,18}(i|\.\d+)?)*$"
+"""Only numbers, and no escapes."""
 FEWEST_FOR_COLUMNS = 200
 LONGEST_CACHED = 1_024
 """Longer tags are read anew each time, so that no producer can fill the memory with them."""
@@ -153,34 +150,44 @@ def parse(line: bytes) -> dict[str, Any] | None:
 
 def read_line_protocol(pieces: Iterable[Document], telemetry: Telemetry) -> None:
     for first, piece in pieces:
-        lines = split_lines(piece)
-        add_lines(lines, np.arange(first, first + len(lines)), telemetry)
+        ends = line_ends(piece)
+        add_lines(piece, ends, np.arange(first, first + len(ends)), telemetry)
         telemetry.flush()
 
 
 def read_texts(texts: Sequence[bytes], starts: Sequence[int], telemetry: Telemetry) -> None:
     """Each text is a Kafka message of one line or several."""
     if texts:
-        lines = split_lines(b"\n".join(texts))
-        text_ends = np.cumsum(np.fromiter(map(len, texts), np.int64, len(texts)) + 1)
-        owner = np.searchsorted(text_ends, np.cumsum(pc.binary_length(lines)))
-        add_lines(lines, np.array(starts)[owner], telemetry)
+        ends, positions = line_ends(data := b"\n".join(texts)), np.array(starts)
+        if len(ends) > len(texts):
+            text_ends = np.cumsum(np.fromiter(map(len, texts), np.int64, len(texts)) + 1)
+            positions = positions[np.searchsorted(text_ends, ends, "right")]
+        add_lines(data, ends, positions, telemetry)
 
 
-def split_lines(data: bytes) -> pa.Array:
-    """Each keeps its line end, so that any choice of them is a text again."""
-    data += b"\n"
-    ends = np.append(0, np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n")) + 1)
-    return pa.Array.from_buffers(pa.large_binary(), len(ends) - 1, [None, *map(pa.py_buffer, (ends, data))])
+def places_of(sign: str, data: bytes) -> Ints:
+    return np.flatnonzero(np.frombuffer(data, np.uint8) == ord(sign))
 
 
-def add_lines(lines: pa.Array, positions: Ints, telemetry: Telemetry) -> None:
-    rest = pc.binary_length(lines).to_numpy() > 1
-    if len(lines) >= FEWEST_FOR_COLUMNS:
-        rest[add_plain_lines(lines, positions, telemetry)] = False
+def line_ends(data: bytes) -> Ints:
+    return np.concatenate([places_of("\n", data), [len(data)]])
+
+
+def slices(data: bytes, starts: Ints, ends: Ints) -> pa.Array:
+    """Arrow's strings adjoin, so the stretches between these are strings too, and are then left out."""
+    buffers = [None, pa.py_buffer(np.column_stack([starts, ends]).ravel()), pa.py_buffer(data)]
+    adjoining = pa.Array.from_buffers(pa.large_binary(), 2 * len(starts) - 1, buffers)
+    return adjoining.take(np.arange(0, len(adjoining), 2))
+
+
+def add_lines(data: bytes, ends: Ints, positions: Ints, telemetry: Telemetry) -> None:
+    starts = np.concatenate([[0], ends[:-1] + 1])
+    rest = ends > starts
+    if len(ends) >= FEWEST_FOR_COLUMNS:
+        rest[add_plain_lines(data, starts, ends, positions, telemetry)] = False
     points, places, refused = [], [], None
-    for position, line in zip(positions[rest].tolist(), lines.filter(rest).to_pylist(), strict=True):
-        if point := parse(line[:-1]):
+    for position, start, end in np.column_stack([positions, starts, ends])[rest].tolist():
+        if point := parse(line := data[start:end]):
             points.append(point_of(point["measurement"], point["fields"], point["tags"], point["time"]))
             places.append(position)
         elif position != refused and not NO_POINT.match(line):
@@ -199,26 +206,29 @@ def parse_key(key: bytes) -> tuple[Labels, int]:
     return series, OWN_MEASUREMENTS.index(name) if name in OWN_MEASUREMENTS else 0
 
 
-def split_parts(lines: pa.Array) -> list[pa.Array]:
-    """Plain lines' measurements with their tags, their fields, and their times."""
-    data = lines.buffers()[2][: lines.total_values_length]
-    types = {"key": pa.dictionary(pa.int32(), pa.binary()), "fields": pa.string(), "time": pa.int64()}
-    table = csv.read_csv(
-        pa.BufferReader(data),
-        csv.ReadOptions(column_names=list(types), block_size=len(data) + 1, use_threads=False),
-        csv.ParseOptions(delimiter=" ", quote_char=False),
-        csv.ConvertOptions(column_types=types, check_utf8=False, null_values=[]),
+def split_plain(data: bytes, starts: Ints, ends: Ints) -> tuple[Ints, pa.Array, pa.Array, pa.Array]:
+    """The lines with three parts and plain fields, and those parts: measurement with tags, fields, time."""
+    spaces = places_of(" ", data)
+    after = np.searchsorted(spaces, ends)
+    rows = np.flatnonzero((np.diff(after, prepend=0) == 2) & (ends - starts <= LONGEST_CACHED))
+    if not len(rows):
+        return rows, None, None, None
+    first, second = spaces[after[rows] - 2], spaces[after[rows] - 1]
+    keys = slices(data, starts[rows], first)
+    fields, times = slices(data, first + 1, second), slices(data, second + 1, ends[rows])
+    is_plain = pc.and_(
+        pc.match_substring_regex(fields, PLAIN_FIELDS), pc.match_substring_regex(times, r"^[1-8]\d{0,18}$")
     )
-    return [column.chunk(0) for column in table.columns]
+    keys, fields, times = (part.filter(is_plain) for part in (keys, fields, times))
+    fields, times = fields.view(pa.large_string()), times.view(pa.large_string()).cast(pa.int64())
+    return rows[np.asarray(is_plain)], keys.dictionary_encode(), fields, times
 
 
-def add_plain_lines(lines: pa.Array, positions: Ints, telemetry: Telemetry) -> Ints:
+def add_plain_lines(data: bytes, starts: Ints, ends: Ints, positions: Ints, telemetry: Telemetry) -> Ints:
     """Take the bulk of a feed with no loop over its lines, and return which lines those were."""
-    is_short = pc.less_equal(pc.binary_length(lines), LONGEST_CACHED)
-    rows: Ints = np.flatnonzero(pc.and_(is_short, pc.match_substring_regex(lines, PLAIN_LINE)))
+    rows, keys, field_sets, times = split_plain(data, starts, ends)
     if not len(rows):
         return rows
-    keys, field_sets, times = split_parts(lines.take(rows))
     known = list(map(parse_key, keys.dictionary.to_pylist()))
     labels, kinds = [one[0] for one in known], [one[1] for one in known]
     series, kind = np.array([telemetry.points.number_all(labels), np.fromiter(kinds, int)])[:, keys.indices]

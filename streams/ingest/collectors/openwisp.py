@@ -33,17 +33,15 @@ def read_device_monitoring(documents: Sequence[Document], telemetry: Telemetry) 
         at, powers = telemetry.stamp(time), []
         for interface in interfaces:
             name, radio = interface.get("name"), mapping(interface.get("wireless"))
-            statistics, if_type = (
-                mapping(interface.get("statistics")),
-                IF_TYPE.get(text(interface.get("type"))),
-            )
+            statistics = mapping(interface.get("statistics"))
+            if_type = IF_TYPE.get(text(interface.get("type")))
             rx, tx = statistics.get("rx_bytes"), statistics.get("tx_bytes")
             if radio.get("mode") == "access_point":
                 rx, tx = tx, rx  # OpenWISP counts these from the clients' side.
             elif power := number(radio.get("tx_power")):
                 powers.append(power)
             if rx is not None or tx is not None:
-                telemetry.counters(node_id, time, name, rx or 0, tx or 0, uptime_s=uptime_s, if_type=if_type)
+                telemetry.counters(node_id, time, name, rx or 0, tx or 0, uptime_s, if_type)
             for station in objects(radio.get("clients")):
                 # A mesh peer in any other state is heard, but carries nothing.
                 if (station.get("mesh_plink") or "ESTAB") == "ESTAB":

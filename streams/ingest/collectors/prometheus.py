@@ -1,6 +1,7 @@
 """Prometheus's text and its API's answers, with node_exporter's, OpenWrt's or snmp_exporter's series."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -13,7 +14,7 @@ from schemas.columns import Floats, Ints
 from streams.ingest.labels import Labels, identify
 from streams.ingest.lookback import is_fresh
 from streams.ingest.loose import column_of, dig, listed, mapping, number, objects, text
-from streams.ingest.names import COUNTERS, METRIC, Meaning, metric_named
+from streams.ingest.names import COUNTERS, Meaning, metric_named
 from streams.ingest.options import Unreadable
 from streams.ingest.points import floats
 from streams.ingest.telemetry import Document, Telemetry
@@ -21,7 +22,7 @@ from streams.ingest.telemetry import Document, Telemetry
 SAMPLE = re.compile(
     rb'# (TYPE|HELP) \w+ |(((node|wifi|snmp)_|if[A-Z]|sysUpTime)\w*(\{.*\})?|\w+\{\w+=".*\}) +[-+\d]'
 )
-WANTED = re.compile(rf"[ \t]*((?:\w+_)?(?:{'|'.join(METRIC)}|time)(?:_total)?)(?=[{{ \t])".encode(), re.I)
+NAME = re.compile(r"[ \t]*(\w+)(?=[{ \t])", re.ASCII)
 LABEL = re.compile(r'\s*(\w+)\s*=\s*"((?:[^"\\]|\\.)*)"\s*,?')
 SSID = re.compile(r'\bssid=".*?"(?=,\s*\w+="|\s*}$),?')
 """OpenWrt writes a network's name as it is, quotes and all."""
@@ -52,12 +53,11 @@ class Scrape:
     """The samples of one reply that lack a router or a time, which other samples of it supply."""
 
     position: int
-    samples: dict[bytes, tuple[Metric, str, str | None]] = field(default_factory=dict)
+    samples: dict[str, tuple[Metric, str, str | None]] = field(default_factory=dict)
 
 
 def metric_of(name: str, labels: Mapping[str, str], first: str = "instance") -> Metric | None:
-    meaning = CLOCK if name == "node_time" else metric_named(name)
-    if meaning is None:
+    if (meaning := metric_named(name)) is None:
         return None
     series = identify(tuple(labels.items()), first, "wifi_station" in name)
     mac = labels.get("bssid", "") if labels.get("mode") in OWN_BSSID else labels.get("address", "")
@@ -82,9 +82,9 @@ def is_exposition(lines: list[bytes]) -> bool:
 
 
 @lru_cache(maxsize=1 << 15)
-def parse_series(series: bytes) -> Metric | None:
+def parse_series(series: str) -> Metric | None:
     """Every scrape repeats the same series."""
-    name, _, rest = series.decode(errors="replace").partition("{")
+    name, _, rest = series.partition("{")
     rest = SSID.sub("", rest).removesuffix("}")
     if LABEL.sub("", rest).strip():
         raise ValueError
@@ -96,31 +96,35 @@ def parse_series(series: bytes) -> Metric | None:
 def read_exposition(pieces: Iterable[Document], telemetry: Telemetry) -> None:
     """One scrape or several in a row, or a federation's answer."""
     scrapes: dict[str, Scrape] = {}
-    described: set[bytes] = set()
+    complete: dict[str, tuple[Meaning, int]] = {}
+    """For the series whose lines name their router and time, what they measure, and their numbers."""
     for first, piece in pieces:
-        for position, line in enumerate(piece.split(b"\n"), first):
-            if not (name := WANTED.match(line)):
-                continue
-            end = line.rfind(b"}", 0, MAX_SERIES_BYTES) + 1 or name.end()
-            try:
-                metric, (value, *rest) = parse_series(key := line[:end]), line[end:].decode().split()
-                time = rest[0] if rest and rest[0] != "#" else None
-                float(value), float(time or 0)
-            except ValueError:
-                telemetry.intake.refuse(position, "bad_line", "The line is not a valid Prometheus sample.")
-                continue
-            if metric and time and metric.series.router:
-                if key not in described:
-                    described.add(key)
-                    telemetry.position = position
+        rows: dict[Meaning, list[Any]] = defaultdict(list)
+        for position, line in enumerate(piece.decode().split("\n"), first):
+            if complete and len(parts := line.rsplit(" ", 2)) == 3 and (known := complete.get(parts[0])):
+                rows[known[0]] += known[1], parts[1], parts[2], position
+            elif (name := NAME.match(line)) and metric_named(name[1]):
+                telemetry.position, end = position, line.rfind("}", 0, MAX_SERIES_BYTES) + 1 or name.end()
+                try:
+                    metric, (value, *rest) = parse_series(key := line[:end]), line[end:].split()
+                    time = rest[0] if rest and rest[0] != "#" else None
+                    float(value), float(time or 0)
+                except ValueError:
+                    telemetry.refuse("bad_line", "The line is not a valid Prometheus sample.")
+                    continue
+                if metric and time and metric.series.router:
                     describe(metric, metric.series, time, telemetry)
-                telemetry.points.add_point(metric.series, (metric.meaning,), float(time), (value,), position)
-            elif metric:
-                scrape = scrapes.get(router := metric.series.agent)
-                if scrape is None or key in scrape.samples:
-                    read_scrape(scrape, telemetry)
-                    scrape = scrapes[router] = Scrape(position)
-                scrape.samples[key] = metric, value, time
+                    complete[key] = metric.meaning, telemetry.points.number(metric.series)
+                    rows[metric.meaning] += complete[key][1], value, time, position
+                elif metric:
+                    scrape = scrapes.get(router := metric.series.agent)
+                    if scrape is None or key in scrape.samples:
+                        read_scrape(scrape, telemetry)
+                        scrape = scrapes[router] = Scrape(position)
+                    scrape.samples[key] = metric, value, time
+        for meaning, cells in rows.items():
+            values, times = pa.array(cells[1::4]), pa.array(floats(pa.array(cells[2::4])))
+            telemetry.points.add(np.array(cells[::4]), times, {meaning: values}, np.array(cells[3::4]))
         telemetry.flush()
     for scrape in scrapes.values():
         read_scrape(scrape, telemetry)
