@@ -17,7 +17,7 @@ from meshcast.results import StepRows
 from models.context import DAY, QUANTILES, Forecaster, Horizon
 from models.metrics import Floats, Scores, router_sums, scores
 from models.naive import PRIOR_FACTORS, LastValue, SameTimeYesterday
-from schemas.columns import Mask
+from schemas.columns import Mask, Singles
 from streams.rounds.alerts import Alerts
 from streams.rounds.replay import links_as_of
 from streams.rounds.round import Round, forecast_round
@@ -40,7 +40,8 @@ class Backtester:
     def run(self) -> Iterator[tuple[pa.Table, pa.Table]]:
         """Yield each origin's rows for routers and for links, and add its errors to the scores."""
         panel, mesh, alerts = self.panel, self.dataset.mesh, Alerts()
-        last, seen = np.full(len(self.node_ids), np.nan, np.float32), 0
+        last: Floats = np.full(len(self.node_ids), np.nan, np.float32)
+        seen = 0
         for origin_s in links_as_of(mesh, self.dataset.topology, self.origins_s):
             row = (origin_s - panel.start_s) // panel.window_s
             last, seen = newest(np.concatenate([last[None], self._measured(np.arange(seen, row))])), row
@@ -67,7 +68,7 @@ class Backtester:
         values, observed = self.panel.rows(rows)
         return np.where(observed, values[..., 0], np.nan)
 
-    def _router_rows(self, round: Round, total: Floats, held: Mask) -> pa.Table:
+    def _router_rows(self, round: Round, total: Singles, held: Mask) -> pa.Table:
         """Each router that was seen before the origin, from `total` [step, router, quantile]."""
         seen = np.isfinite(total[0, :, 0])
         rows = StepRows(round, int(seen.sum()))

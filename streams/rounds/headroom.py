@@ -68,10 +68,10 @@ class Headroom:
             {"peer": peer, "capacity_bps": bps, "capacity_source": source, "share": share, "uplink": uplink}
             for peer, bps, source, share, uplink in zip(*(column.tolist() for column in columns), strict=True)
         ]
-        bounds = (bounds - bounds[0]).tolist()
+        firsts = (bounds - bounds[0]).tolist()
         spare_bps = self.capacity_bps[rows, None].astype(np.float32) - self.routers.quantiles[rows, 0, P90]
         for at, router in enumerate(span):
-            if not (own := listed[bounds[at] : min(bounds[at + 1], bounds[at] + MAX_LISTED_LINKS)]):
+            if not (own := listed[firsts[at] : min(firsts[at + 1], firsts[at] + MAX_LISTED_LINKS)]):
                 yield {}
                 continue
             tightest = self.bottleneck[router]

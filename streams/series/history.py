@@ -302,7 +302,7 @@ class History:
             if self.written_at_ms.get(number, 0) > written_by_ms:
                 continue
             first, last = (np.array([0, PAGE_WINDOWS - 1]) + number * PAGE_WINDOWS) * self.window_s // 3600
-            hours, series = np.arange(max(first, oldest_hour), last + 1), self.windows[number].members()
+            hours, series = np.arange(max(int(first), oldest_hour), last + 1), self.windows[number].members()
             peaks = self.busiest(hours, series, origin)
             cells = np.zeros(np.count_nonzero(known := ~np.isnan(peaks)), CELL)
             cells["rx"], cells["tx"], cells["status"] = peaks[known], np.nan, WindowStatus.OBSERVED
