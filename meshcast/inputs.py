@@ -182,7 +182,7 @@ def as_readable(source: Input, options: Options) -> Any:
 def require_usable(inputs: Inputs) -> None:
     if not inputs.batches:
         nothing = f"It gives no router's traffic, position or links in a known format: {', '.join(FORMATS)}."
-        if all(file.format == "table" for file in inputs.files):
+        if all(file.format in ("table", "csv", "parquet") for file in inputs.files):
             nothing = "It has no rows, or only gaps."
         cause = next(refusal_lines(inputs, inputs.refusals), nothing)
         raise MeshcastError(f"The input holds no usable record. {cause}")

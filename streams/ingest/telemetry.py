@@ -54,6 +54,8 @@ class Telemetry:
         """The sources that each warning is about."""
         self.undated: dict[int, int] = {}
         """The positions of documents that say no time, with the time that they were given."""
+        self.relays: set[str] = set()
+        """The routers that have counted relayed bytes, so that a missing count is a zero."""
         self._counters: list[list[Any]] = []
         """Each is a position, and then COUNTER_FIELDS."""
         self._undated_counters: list[list[Any]] = []

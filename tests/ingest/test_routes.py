@@ -36,6 +36,7 @@ def test_an_unknown_next_hop_gives_no_table_unless_a_tunnel_leads_to_it(read):
     [
         ({"batadv": {}}, {"gateway_nexthop": ex.MAST_MAC}, "radio"),
         ({"batadv": {}, "wifi": ex.NEIGHBOURS["wifi"]}, {}, "radio"),
+        ({"batadv": {"06:00:00:00:0a:07": []}}, {"gateway_nexthop": ex.MAST_MAC}, "radio"),
         ({"batadv": None, "lldp": {"06:00:00:00:0a:07": [ex.MAST_MAC]}}, {}, "cable"),
         ({"batadv": None, "lldp": {"06:00:00:00:0a:07": {ex.MAST_MAC: {"name": "x"}}}}, {}, "cable"),
     ],

@@ -95,6 +95,13 @@ APART = {
         snmp("sysName=ap,name=eth0") + snmp("sysName=ap,name=eth1", 2),
         {"ap": [6_000_000] * 3},
     ),
+    "two spellings in a long table": (
+        table(
+            "time,host,metric,value",
+            "{t},a,rx_bytes,{n}\n{t},a,tx_bytes,0\n{t},b,bytes_recv,{m}\n{t},b,bytes_sent,0",
+        ),
+        {"a": TWO, "b": FOUR},
+    ),
     "two cards with one chip's name": (
         snmp("sysName=ap,ifDescr=I211,ifName=e0") + snmp("sysName=ap,ifDescr=I211,ifName=e1", 2),
         {"ap": [6_000_000] * 3},
@@ -297,6 +304,14 @@ def test_a_zero_that_yanic_omits_is_a_zero(read):
         (ex.count(0), 0),
         (0, 0),
     ]
+
+
+def test_relayed_bytes_that_are_left_out_after_a_restart_cost_no_window(read):
+    nodes = [{"lastseen": T0 + 300 * poll, "statistics": ex.statistics(poll)} for poll in range(6)]
+    for node in nodes:
+        node["statistics"]["traffic"].pop("forward", None)
+    nodes[0]["statistics"]["traffic"]["forward"] = nodes[1]["statistics"]["traffic"]["forward"] = {"bytes": 7}
+    assert list(read(nodes).rates().values()) == [[2_000_000] * 5]
 
 
 def test_snmp_exporter_s_names_and_types_may_be_metrics_of_their_own(read):

@@ -86,7 +86,7 @@ def read_node(node: dict[str, Any], written: Any, telemetry: Telemetry) -> None:
             sightings.neighbors(at._replace(time_ms=max(moment_ms(written) or 0, at.time_ms + 1)), node_id)
         return
     if tables := mapping(node.get("neighbours")):
-        read_neighbours(at, node_id, tables, sightings)
+        read_neighbours(at, node_id, tables, bool(statistics.get("gateway_nexthop")), sightings)
     # The VPN servers of a Freifunk mesh are its gateways.
     is_gateway = nodeinfo.get("vpn") is True or flags.get("gateway") is True
     read_next_hop(at, node_id, is_gateway, statistics, sightings)
@@ -114,7 +114,9 @@ def read_traffic(node_id: Any, time: Any, statistics: dict[str, Any], telemetry:
     if rx is not None or tx is not None:
         telemetry.counters(node_id, time, "bat0", rx or 0, tx or 0, uptime_s)
         if (forward := bytes_of(traffic.get("forward"))) is not None:
-            telemetry.counters(node_id, time, "bat0.forward", forward, forward, uptime_s)
+            telemetry.relays.add(text(node_id))
+        if text(node_id) in telemetry.relays:
+            telemetry.counters(node_id, time, "bat0.forward", forward or 0, forward or 0, uptime_s)
 
 
 def bytes_of(counters: Any) -> Any:
@@ -132,11 +134,15 @@ def read_next_hop(at: Stamp, node_id: Any, is_gateway: bool, node: dict[str, Any
         found.gateway(at, node["gateway"])
 
 
-def read_neighbours(at: Stamp, node_id: Any, tables: dict[str, Any], sightings: Sightings) -> None:
+def read_neighbours(
+    at: Stamp, node_id: Any, tables: dict[str, Any], has_next_hop: bool, sightings: Sightings
+) -> None:
     batadv, wifi, babel, lldp = (mapping(tables.get(name)) for name in PARTS["neighbours"])
     sightings.claim(node_id, *batadv, *wifi, *lldp)
     sightings.media.update((mac.lower(), "radio") for mac in wifi)
     # Under BATMAN_V the table is empty, which says nothing of who the neighbours are.
+    if has_next_hop and not any(dig(table, "neighbours") for table in batadv.values()):
+        batadv = {}
     if batadv or babel:
         sightings.neighbors(at, node_id)
     # Where the routing protocol lists its neighbours, only those carry traffic; the radio hears others too.

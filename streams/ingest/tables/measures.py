@@ -141,7 +141,9 @@ def without_twins(measures: list[Measure]) -> list[Measure]:
         number = first_number(one.cells) if one.metric.field in RATES else None
         if number and one.metric.field == "bps" and upright(one.cells) is not one.cells:
             raise Unreadable(f"{name} is negative, as graphs draw sent traffic: if it is, {NAME_FULLY}")
-        first = kept.setdefault(repr(one.legend._replace(metric=one.metric._replace(scale=None))), one)
+        # In a long table, two spellings stand in different rows, and both count.
+        meant = one.legend._replace(metric=one.metric._replace(scale=None))
+        first = kept.setdefault(f"{meant} from row {one.rows[0]}", one)
         is_twin = first is not one and (one.legend.labels or fold(first.heading) == fold(one.heading))
         if is_twin and not first.cells.equals(one.cells):
             both = name if first.heading == one.heading else f"{first.heading[:200]!r} and {name}"
