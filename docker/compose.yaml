@@ -38,7 +38,7 @@ x-monitoring: &monitoring
 
 services:
   kafka:
-    image: apache/kafka:4.1.2
+    image: apache/kafka:4.4.0
     ports: ["127.0.0.1:9092:9092"]
     volumes: ["kafka:/var/lib/kafka/data"]
     environment:

@@ -159,8 +159,5 @@ class Demo:
         load, source, target = max(
             (max(each["utilisation"]["p50"]), each["source"], each["target"]) for each in known
         )
-        print(
-            f"  What if the link between {one} and {other} failed? {len(outcome['cut_off'])} routers "
-            f"would be cut off, and the link between {source} and {target} would be {load:.0%} full.",
-            flush=True,
-        )
+        answer = f"The link between {source} and {target} would be {load:.0%} full."
+        print(f"  What if the link between {one} and {other} failed? {answer}", flush=True)

@@ -12,7 +12,7 @@ from models.panel import Panel
 from schemas.times import iso, to_ms
 from streams.errors import MeshcastError
 
-Origins = str | os.PathLike[str] | datetime | Iterable[str | float | datetime] | None
+Origins = str | os.PathLike[str] | float | datetime | Iterable[str | float | datetime] | None
 PICKED_SHARE = 0.2
 MOST_PICKED, FEWEST_PICKED = 200, 8
 PICKED_SERIES = 50_000
@@ -22,9 +22,11 @@ def choose_origins(origins: Origins, panel: Panel, zone: tzinfo = UTC) -> list[i
     """Unix times, sorted, and each once."""
     if origins is None:
         return pick_origins(panel)
-    if isinstance(origins, datetime):
-        origins = [origins]
-    times = read_origins(Path(origins)) if isinstance(origins, str | os.PathLike) else list(origins)
+    if isinstance(origins, str) and (origins.endswith(".csv") or os.path.exists(origins)):
+        origins = Path(origins)
+    if isinstance(origins, os.PathLike):
+        origins = read_origins(Path(origins))
+    times = [origins] if isinstance(origins, str) or not isinstance(origins, Iterable) else list(origins)
     if not times:
         raise MeshcastError("There are no origins: give at least one time, or None to have them picked.")
     return sorted({origin_s_of(time, panel, zone) for time in times})

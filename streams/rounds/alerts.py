@@ -29,6 +29,7 @@ from streams.rounds.unusual import RAISE_WINDOWS, Expectations
 RAISE_CHANCE, CLEAR_CHANCE = 0.27, 0.2
 # A full link throttles its traffic, so what is measured on it, and a forecast of that, may never pass 100%.
 RAISE_LOAD, CLEAR_LOAD = 0.9, 0.8
+STEADY_CHANCE = 0.05
 DIRECTIONS: tuple[Direction, ...] = ("both", "forward", "reverse")
 OPPOSITE = {"both": "both", "forward": "reverse", "reverse": "forward"}
 
@@ -229,8 +230,7 @@ def overload(round: Round, row: int) -> RaisedAlert:
         source,
         round.origin_s,
         round.origin_s + int(is_at_risk.argmax()) * round.step_s,
-        f"The link {name} is expected to carry {rate(forecast_bps)} {limit}, "
-        f"with a {chance:.0%} chance of overload.",
+        f"The link {name} is expected to carry {rate(forecast_bps)} {limit}. {risk_in_words(chance)}",
         peer=target,
         direction=DIRECTIONS[feature],
         forecast_bps=forecast_bps,
@@ -240,6 +240,13 @@ def overload(round: Round, row: int) -> RaisedAlert:
         overload_probability=three_places(probability.max()),
         chance=three_places(chance),
     )
+
+
+def risk_in_words(chance: float) -> str:
+    """Beside an alert, a chance of nothing would read as a contradiction. No forecast is ever certain."""
+    if chance < STEADY_CHANCE:
+        return "It is nearly full, but steady."
+    return f"The chance of overload is {'over 99%' if chance > 0.99 else f'{chance:.0%}'}."
 
 
 def three_places(share: float) -> float:

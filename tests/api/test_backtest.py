@@ -62,4 +62,4 @@ def test_the_command_takes_any_inputs_and_writes_the_links(long, command, tmp_pa
         "overload_chance",
         "alert",
     ]
-    pd.testing.assert_frame_equal(written, meshcast.backtest(long, links, origins=["2024-01-02"]).links)
+    pd.testing.assert_frame_equal(written, meshcast.backtest(long, links, origins="2024-01-02").links)

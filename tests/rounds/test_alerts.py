@@ -4,6 +4,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
+from examples.evaluate_allocator import Reactive
 from schemas.outputs import AlertEvent
 from schemas.times import iso
 from tests.rounds.rig import M, Rig, channel, route
@@ -31,6 +32,12 @@ def test_alert_speaks_in_the_links_own_figures(rig):
     assert expected.items() <= rig.topics["alerts"][0].items()
     assert expected.items() <= rig.topics["alerts.all"][0].items()
     assert "95.0 Mbit/s of its 100.0 Mbit/s" in rig.topics["alerts.all"][0]["message"]
+
+
+def test_alert_on_a_steady_link_does_not_say_that_there_is_no_risk():
+    rig = Rig(channel("a", "b", 100 * M), model=Reactive())
+    carry(rig, 91)
+    assert rig.topics["alerts.all"][0]["message"].endswith("100.0 Mbit/s. It is nearly full, but steady.")
 
 
 def test_likely_overload_is_raised_although_the_median_fits(rig):

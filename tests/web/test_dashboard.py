@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 
 from streams.runtime.kafka.child import free_port
 from tests.links.field import M, route
+from tests.rounds.rig import channel
 from tests.series.driver import T0, WINDOW_S
 from tests.support.pipeline import PATIENCE_S
 from tests.web.site import HOSTILE, fetch
@@ -110,12 +111,18 @@ def test_search_box_takes_keys_and_tab_moves_on(visit, workers):
 
 def test_search_puts_the_exact_match_first(visit, workers):
     names = {str(100 + number): f"Mill Lane {number}" for number in range(1, 13)}
-    names |= {"12": "Water tower", "900": "Mill", "901": "Café 12"}
+    names |= {"12": "Water tower", "900": "Mill", "901": "Café 12", "902": "Café 112", "903": "Barn 17"}
     graph = [antenna(node_id, name=name) for node_id, name in names.items()]
     workers.start(graph=graph, rates=dict.fromkeys(names, M))
     page = visit(workers)
-    expect(page.locator("#map")).to_have_attribute("data-routers", "15")
-    for typed, node_id in (("Mill", "900"), ("12", "12"), ("mill lane 1", "101"), ("cafe", "901")):
+    expect(page.locator("#map")).to_have_attribute("data-routers", "17")
+    for typed, node_id in {
+        "Mill": "900",
+        "12": "12",
+        "mill lane 1": "101",
+        "cafe": "901",
+        "7": "107",
+    }.items():
         page.get_by_placeholder("Find a router").click()
         page.keyboard.type(f"{typed}\n")
         expect(page.locator("#title")).to_have_text(f"{names[node_id]} {node_id}")
@@ -200,6 +207,23 @@ def test_router_shows_its_link_s_own_capacity(visit, workers):
     page = visit(workers, router="hill")
     expect(page.locator("#neighbours a").first).to_contain_text("Link to Gw60% full50 Mbit/s link")
     assert "Capacity" not in page.inner_text("#facts")
+
+
+def test_link_that_shares_its_radio_says_why_it_is_fuller_than_its_own_traffic(visit, workers):
+    radio = {"medium": "radio", "interface": "radio0", "phy_rate_bps": 100 * M / 0.6}
+    graph = [channel("hub", name, **radio) for name in "ab"]
+    graph += [route("hub", "ab"), route("a", ["hub"], "hub"), route("b", ["hub"], "hub")]
+    workers.start(graph=graph, rates={"a": 10 * M, "b": 85 * M, "hub": 500 * M})
+    page = visit(workers, link=["a", "hub"])
+    expect(page.locator("#facts")).to_contain_text("10 Mbit/s, 95% fullcounting the other links on its radio")
+    expect(page.locator("#alerts")).to_contain_text("10 Mbit/s on a 100 Mbit/s link that shares its radio")
+
+
+def test_router_without_links_offers_no_what_if(visit, workers):
+    workers.start(graph=star(["a"]), rates={"a": M, "lone": M})
+    page = visit(workers, router="lone")
+    expect(page.locator("#title")).to_have_text("lone")
+    expect(page.locator("#actions")).to_be_empty()
 
 
 def test_unknown_address_is_not_found_and_a_router_without_traffic_has_no_data(visit, workers):

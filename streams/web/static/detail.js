@@ -2,6 +2,7 @@
 
 import { addressWith, changeAddress, routerAddress } from "./address.js";
 import { drawChart } from "./chart.js";
+import { sharesRadio } from "./graph.js";
 import { linkRow } from "./lists.js";
 import { button, byId, element, fact, fill, small } from "./page.js";
 import { baseline, chance, duration, moment, percent, rate } from "./words.js";
@@ -25,7 +26,7 @@ const STATUSES = {
 // How many steps of history the short chart shows. The long one shows all that the API gives.
 const SHORT_STEPS = 48;
 
-const explained = (term, [value, why]) => fact(term, value, ...(why ? [small(why)] : []));
+const explained = (term, [value, ...notes]) => fact(term, value, ...notes.filter(Boolean).map(small));
 const peak = (quantiles) => Math.max(...quantiles.p50);
 
 // Every part of the card is set each time, so that nothing of the one before is left.
@@ -74,7 +75,10 @@ export function showLink(graph, wanted, { prediction, history, duplex, rests_on:
       prediction.total &&
         explained("Expected peak", [
           `${rate(peak(prediction[usual]))}, ${percent(peak(prediction.utilisation))} full`,
-          oneWay.map((each) => `${rate(peak(prediction[each]))} to ${each === "forward" ? target : source}`).join(", "),
+          sharesRadio(peak(prediction.utilisation), peak(prediction[usual]), prediction.capacity_bps) &&
+            !duplex &&
+            "counting the other links on its radio",
+          ...oneWay.map((each) => `${rate(peak(prediction[each]))} to ${each === "forward" ? target : source}`),
         ]),
       prediction.total &&
         explained("Chance of overload", [
@@ -102,7 +106,8 @@ export function showRouter(graph, wanted, { prediction, history, accuracy, last_
     name = graph.name(id),
     nextHop = graph.nodes.next_hop[node];
   const fullestFirst = graph.linksOf[node].toSorted((a, b) => graph.links.load[b] - graph.links.load[a]);
-  const hasFailed = wanted.fail_router.includes(id);
+  const hasFailed = wanted.fail_router.includes(id),
+    mayFail = !hasFailed && fullestFirst.length > 0;
   showCard({
     title: [name, element("span", { className: "quiet" }, name === id ? "" : ` ${id}`)],
     remark: hasFailed
@@ -112,7 +117,7 @@ export function showRouter(graph, wanted, { prediction, history, accuracy, last_
         : prediction
           ? ""
           : "No traffic data: this router is known only from its links.",
-    actions: [!hasFailed && button("fail", "What if this router fails?", changeAddress("fail_router", [id]))],
+    actions: [mayFail && button("fail", "What if this router fails?", changeAddress("fail_router", [id]))],
     facts: [
       prediction && explained("Status", STATUSES[prediction.status]),
       lastHeard && explained("Last heard", [moment(lastHeard)]),

@@ -3,6 +3,9 @@
 export const LOAD_STEPS = [0.25, 0.5, 0.75, 0.9];
 export const SHADES = ["unknown", "load0", "load1", "load2", "load3", "load4"];
 
+// A link is fuller than its own traffic would make it only if other links take some of its radio's time.
+export const sharesRadio = (load, bps, capacityBps) => load > (1.05 * bps) / capacityBps + 0.01;
+
 export class Graph {
   constructor(answer) {
     Object.assign(this, answer);

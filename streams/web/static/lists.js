@@ -1,6 +1,7 @@
 // The lists beside the map: alerts, the fullest links, reroutes and data problems; and a what-if's outcome.
 
 import { NO_CHANGES, addressWith, isWhatIf, linkAddress, pairs, routerAddress } from "./address.js";
+import { sharesRadio } from "./graph.js";
 import { bar, bold, button, byId, element, fill, row, small } from "./page.js";
 import { chance, count, counted, duration, listed, moment, percent, rate } from "./words.js";
 
@@ -53,7 +54,8 @@ const ALERTS = {
   overload(graph, alert) {
     const receiver = { forward: alert.peer, reverse: alert.node_id }[alert.direction];
     const way = receiver ? ` to ${graph.name(receiver)}` : "";
-    const traffic = `${rate(alert.forecast_bps)}${way} on a ${rate(alert.capacity_bps)} link`;
+    const shared = sharesRadio(alert.load, alert.forecast_bps, alert.capacity_bps) ? " that shares its radio" : "";
+    const traffic = `${rate(alert.forecast_bps)}${way} on a ${rate(alert.capacity_bps)} link${shared}`;
     const text = `Expected from ${moment(alert.expected_at)}: ${traffic}, ${risk(alert.load, alert.overload_chance)}.`;
     return [`${percent(alert.load)} full`, text];
   },

@@ -6,6 +6,7 @@ import { count } from "./words.js";
 
 const SHOWN = 8;
 const plain = (text) => text.normalize("NFD").replace(/\p{M}/gu, "").toLowerCase();
+const spaced = (text) => ` ${text.replace(/[-_.]/g, " ")} `;
 const inNaturalOrder = new Intl.Collator("en", { numeric: true }).compare;
 
 export class RouterSearch {
@@ -56,10 +57,15 @@ export class RouterSearch {
   }
 }
 
-// The best first: the very id, then a whole id or name, then one that starts so, then one that contains it.
+// The best first: the very id; then an id or name that is the text, has it as whole words, starts so, or contains it.
 function matches(nodes, text) {
   const wanted = plain(text);
-  const tests = [(label) => label === wanted, (label) => label.startsWith(wanted), (label) => label.includes(wanted)];
+  const tests = [
+    (label) => label === wanted,
+    (label) => spaced(label).includes(spaced(wanted)),
+    (label) => label.startsWith(wanted),
+    (label) => label.includes(wanted),
+  ];
   return nodes.id
     .map((id, node) => {
       const name = nodes.name[node],

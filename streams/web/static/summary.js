@@ -63,7 +63,7 @@ export function showTiles(graph) {
     fact(
       "Alerts",
       bold(count(raised.length), raised.length ? "bad" : ""),
-      small(raised.length ? "need a look" : "all is calm"),
+      small(raised.length ? "listed below" : "all is calm"),
     ),
     fact("Links", bold(count(links.load.length)), small(`${count(nearlyFull)} expected to pass 75% full`)),
     fact("Routers", bold(count(graph.routers)), small(unheard)),
