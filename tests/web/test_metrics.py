@@ -13,9 +13,10 @@ import pytest
 from streams.runtime.kafka.child import free_port
 from streams.web.metrics import GAUGES
 from tests.links.field import M
+from tests.rounds.rig import channel
 from tests.support.pipeline import ROOT, wait_for
 from tests.web.site import HOSTILE, fetch, installed, samples
-from tests.web.town import star
+from tests.web.town import RATES, star, town
 
 PROMETHEUS = ROOT / "docker" / "prometheus"
 DASHBOARD = json.loads((ROOT / "docker" / "grafana" / "meshcast.json").read_text())
@@ -66,7 +67,8 @@ def test_promtool_passes_the_configuration_and_each_rule_s_cases():
 
 
 def test_alerts_reach_alertmanager_and_every_grafana_query_has_an_answer(workers, run, tmp_path):
-    worker = workers.start()
+    # This link's capacity is a guess, so its load must not head the panels.
+    worker = workers.start(graph=[*town(), channel("x", "y")], rates=RATES | {"x": 900 * M, "y": 900 * M})
     for _ in range(14):
         rates = {"hill": (54 * M, 14 * M), "gw": (62 * M, 62 * M)}
         workers.elsewhere(worker.next_round, without=["mill"], **rates)
