@@ -6,6 +6,9 @@ or wide, with a time index and a column of bit/s for each router.
 Torch and pandas are imported late, so that a mistake in the input is reported before they have loaded.
 """
 
+# Otherwise `inspect.signature` would evaluate annotations whose names only a type checker imports.
+from __future__ import annotations
+
 import os
 from collections.abc import Sequence
 from datetime import datetime, tzinfo

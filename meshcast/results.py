@@ -4,6 +4,9 @@ A forecast is laid out once, as an Arrow table. A caller gets it as a DataFrame,
 CSV or Parquet without loading pandas.
 """
 
+# Otherwise `inspect.signature` would evaluate annotations whose names only a type checker imports.
+from __future__ import annotations
+
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass

@@ -45,6 +45,13 @@ def test_no_submodule_can_shadow_a_function():
         assert inspect.isfunction(getattr(meshcast, name))
 
 
+def test_a_notebook_can_show_each_signature():
+    calls = [getattr(meshcast, name) for name in ("forecast", "windows", "graph", "backtest", "plan")]
+    assert [next(iter(inspect.signature(call).parameters)) for call in calls] == ["inputs"] * 5
+    assert "ax" in inspect.signature(meshcast.Forecast.plot).parameters
+    assert "scores" in inspect.signature(meshcast.Backtest).parameters
+
+
 @pytest.mark.parametrize("own", ["models.py", "schemas.py", "topology/__init__.py"])
 def test_a_user_s_module_that_hides_ours_is_named_in_one_sentence(own, tmp_path):
     (tmp_path / own).parent.mkdir(exist_ok=True)
