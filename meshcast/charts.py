@@ -7,8 +7,9 @@ from matplotlib.ticker import EngFormatter
 
 from models.context import DAY
 from schemas.columns import Singles
+from schemas.units import rate
 from streams.errors import MeshcastError
-from streams.rounds.round import Round
+from streams.rounds.round import P50, Round
 
 # Six hours of five-minute windows, or three days of hourly peaks.
 LAGS = np.arange(1, 73)
@@ -29,15 +30,19 @@ def draw_link(round: Round, a: str, b: str, ax: Axes | None) -> Axes:
     links = round.links
     if (row := links.find(a, b)) < 0:
         raise MeshcastError(f"There is no working link between {a!r} and {b!r}.")
-    title = f"{links.source[row]} to {links.target[row]} and back ({links.basis[row]})"
-    ax = draw_fan(
-        round, title, round.link_history(np.array([row]), LAGS)[:, 0, 0], links.quantiles[row, 0], ax
-    )
+    source, target, peaks_bps = links.source[row], links.target[row], links.quantiles[row, :, P50].max(axis=1)
+    # A duplex link is as full as its busier direction, so that is the one to draw against its capacity.
+    feature = 1 + int(peaks_bps[1:].argmax()) if links.duplex[row] and peaks_bps[1:].max() > 0 else 0
+    way = (f"{source} to {target} and back", f"{source} to {target}", f"{target} to {source}")[feature]
+    past = round.link_history(np.array([row]), LAGS)[:, 0, feature]
+    ax = draw_fan(round, f"{way} ({links.basis[row]})", past, links.quantiles[row, feature], ax)
     # A capacity far above the traffic would flatten the curves, so then only the legend gives it.
     capacity_bps, top_bps = links.capacity_bps[row], ax.get_ylim()[1]
+    if feature:
+        capacity_bps = round.graph.directed_bps[feature - 1, links.number[row]]
     if capacity_bps < 3 * top_bps or top_bps == IDLE_TOP_BPS:
         ax.set_ylim(0, max(top_bps, 1.05 * capacity_bps))
-    label = f"capacity{' each way' * bool(links.duplex[row])}, {EngFormatter('bit/s', 0)(capacity_bps)}"
+    label = f"capacity{' each way' * bool(links.duplex[row] and not feature)}, {rate(capacity_bps)}"
     ax.axhline(
         capacity_bps, color="tab:red", linewidth=1, label=label + " (a guess)" * bool(links.is_guess[row])
     )

@@ -11,14 +11,13 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from meshcast.results import as_text, as_times
+from meshcast.results import as_text, as_times, link_columns, with_nulls
 from models.context import DAY, PEAK_HISTORY_S, Forecaster
 from schemas.columns import Floats, Ints, Names, Singles
 from streams.rounds.mesh import Mesh
 from streams.rounds.round import P50, forecast_round
 from streams.rounds.view import MeshView
 from topology.flows import Flows
-from topology.links import SOURCES
 
 BUSY = 0.8
 PERCENTILE = 0.95
@@ -72,10 +71,7 @@ def plan_mesh(mesh: Mesh, first_s: int, end_s: int, forecaster: Forecaster) -> P
     worst, culprit, cuts = try_failures(view, lags, usual)
     cut_counts = {each.routers: len(each.cut_off) for each in cuts}
     columns = {
-        "source": as_text(source),
-        "target": as_text(target),
-        "capacity_bps": links.capacity_bps,
-        "capacity_source": as_text(SOURCES).take(links.capacity_source),
+        **link_columns(links),
         "basis": as_text(each.basis for each in flows.evidence),
         "p95_bps": p95_bps,
         "p95_utilisation": p95,
@@ -93,10 +89,6 @@ def plan_mesh(mesh: Mesh, first_s: int, end_s: int, forecaster: Forecaster) -> P
     urgency = np.fmax(p95, tomorrow["tomorrow_utilisation"])
     order = np.lexsort([-worst, -np.nan_to_num(urgency, nan=-1)])
     return Plan(mesh.name, end_s - len(lags) * mesh.window_s, end_s, table.take(order), cuts)
-
-
-def with_nulls(column: np.ndarray | pa.Array) -> pa.Array:
-    return pa.array(column, mask=column != column) if isinstance(column, np.ndarray) else column
 
 
 def loads(view: MeshView, history: LinkHistory, lags: Ints, links: Ints) -> tuple[Singles, Singles]:

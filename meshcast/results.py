@@ -87,7 +87,9 @@ class Forecast:
         if any(np.isscalar(pair) or len(pair) != 2 for pair in pairs):
             raise MeshcastError("Give each link as a pair of routers, as in fail_links=[('a', 'b')].")
         pairs, failed = [(as_name(a), as_name(b)) for a, b in pairs], list(map(as_name, routers))
-        moves = {as_name(router): as_name(hop) for router, hop in dict(routes or {}).items()}
+        moves = {
+            as_name(router): as_name(hop) for router, hop in dict({} if routes is None else routes).items()
+        }
 
         def after(each: Round) -> Round:
             return each.what_if(
@@ -147,6 +149,10 @@ def as_text(names: Iterable[Any]) -> pa.Array:
     return pa.array(list(map(str, names)), pa.string())
 
 
+def with_nulls(column: NDArray[Any] | pa.Array) -> pa.Array:
+    return pa.array(column, mask=column != column) if isinstance(column, np.ndarray) else column
+
+
 class StepRows:
     """Makes the columns of a table that has a row for each step of each router, or of each link."""
 
@@ -161,8 +167,7 @@ class StepRows:
 
     def numbers(self, values: NDArray[Any]) -> pa.Array:
         """From [row] or [row, step], with null for NaN."""
-        flat = values[self.rows] if values.ndim == 1 else values.ravel()
-        return pa.array(flat, mask=flat != flat)
+        return with_nulls(values[self.rows] if values.ndim == 1 else values.ravel())
 
     def quantiles(self, values: Singles, prefix: str = "") -> dict[str, pa.Array]:
         """From [row, quantile, step]."""
@@ -215,19 +220,13 @@ def window_frame(parts: Iterable[tuple[Mesh, Windows]]) -> pd.DataFrame:
     waiting: deque[tuple[NDArray[np.uint32], Cells, int]] = deque()
     for mesh, windows in parts:
         starts = run_starts(windows.owner)
-        node_ids, counts = (
-            mesh.traffic.index.node_ids(windows.owner[starts]),
-            np.diff(starts, append=len(windows)),
-        )
-        routers += zip(repeat(mesh.name), node_ids, counts)
+        node_ids = mesh.traffic.index.node_ids(windows.owner[starts])
+        routers += zip(repeat(mesh.name), node_ids, np.diff(starts, append=len(windows)))
         waiting.append((windows.number.astype(np.uint32), to_cells(windows), mesh.window_s))
     names = pd.DataFrame(routers, columns=["mesh", "node_id", "rows"]).astype({"rows": int})
     count, done = names["rows"].sum(), 0
-    start_ms, status, numbers = (
-        np.empty(count, np.int64),
-        np.empty(count, np.int8),
-        np.empty((4, count), np.float32),
-    )
+    start_ms, status = np.empty(count, np.int64), np.empty(count, np.int8)
+    numbers = np.empty((4, count), np.float32)
     while waiting:
         number, cells, window_s = waiting.popleft()
         rows, done = slice(done, done + len(cells)), done + len(cells)
@@ -250,16 +249,17 @@ def window_frame(parts: Iterable[tuple[Mesh, Windows]]) -> pd.DataFrame:
     return pd.DataFrame(columns, copy=False)
 
 
+def link_columns(links: Links) -> dict[str, Any]:
+    """Those that a table with a row for each link starts with."""
+    source, target = map(as_text, links.routers[links.ends])
+    whence = as_text(SOURCES).take(links.capacity_source)
+    return {"source": source, "target": target, "capacity_bps": links.capacity_bps, "capacity_source": whence}
+
+
 def graph_table(mesh: str, links: Links) -> pa.Table:
     return pa.table(
-        {
-            "source": as_text(links.routers[links.ends[0]]),
-            "target": as_text(links.routers[links.ends[1]]),
-            "capacity_bps": links.capacity_bps,
-            "capacity_source": as_text(SOURCES).take(links.capacity_source),
-            **{name: getattr(links, name) for name in ("duplex", "is_radio", "quality")},
-            "source_interface": as_text(links.interface[0]),
-            "target_interface": as_text(links.interface[1]),
-            "mesh": pa.repeat(mesh, len(links)),
-        }
+        link_columns(links)
+        | {name: getattr(links, name) for name in ("duplex", "is_radio", "quality")}
+        | {"source_interface": as_text(links.interface[0]), "target_interface": as_text(links.interface[1])}
+        | {"mesh": pa.repeat(mesh, len(links))}
     )

@@ -23,6 +23,7 @@ def run(args: argparse.Namespace) -> None:
     options = reading(args)
 
     from meshcast.api import backtester
+    from meshcast.inputs import plural
     from meshcast.learning.tables import scores_table
     from schemas.times import iso
 
@@ -36,7 +37,7 @@ def run(args: argparse.Namespace) -> None:
                 show(done / len(origins_s))
     scores = tester.scores()
     span, targets = f"from {iso(origins_s[0])} to {iso(origins_s[-1])}", next(iter(scores.values())).targets
-    print(f"{len(origins_s):,} origins {span}; {targets:,} targets.\n\n{scores_table(scores)}\n")
+    print(f"{plural(len(origins_s), 'origin')} {span}; {targets:,} targets.\n\n{scores_table(scores)}\n")
     print("Pinball and MAE are ratios to the last value's error, per router; lower is better.")
     print("Honest quantiles cover 80% of targets from p10 to p90, and 1% lie above p99.")
     for path in filter(None, (args.out, args.links_out)):

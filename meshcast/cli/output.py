@@ -57,14 +57,12 @@ def table_file(path: Path | None) -> Iterator[Callable[[pa.Table], None]]:
     prepare_output(path)
     partial = path.with_name(f".{path.name}.partial")
     waiting: list[pa.Table] = []
-    writers: list[CSVWriter | ParquetWriter] = []
+    kind, writer = CSVWriter if is_csv(path) else ParquetWriter, None
 
     def flush() -> None:
-        table = pa.concat_tables(waiting)
-        if not writers:
-            kind = CSVWriter if is_csv(path) else ParquetWriter
-            writers.append(stack.enter_context(kind(str(partial), table.schema)))
-        writers[0].write_table(table)
+        nonlocal writer
+        writer = writer or stack.enter_context(kind(str(partial), waiting[0].schema))
+        writer.write_table(pa.concat_tables(waiting))
         waiting.clear()
 
     def add(table: pa.Table) -> None:
@@ -96,8 +94,7 @@ def for_spreadsheets(table: pa.Table) -> pa.Table:
         else:
             return column
         distinct = pc.unique(column).drop_null()
-        return pa.array(list(map(show, distinct.to_pylist())), pa.string()).take(
-            pc.index_in(column, distinct)
-        )
+        texts = pa.array(map(show, distinct.to_pylist()), pa.string())
+        return texts.take(pc.index_in(column, distinct))
 
     return pa.table(list(map(cells, table.columns)), names=table.column_names)

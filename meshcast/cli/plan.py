@@ -64,18 +64,18 @@ def describe(plan: Plan, top: int | None) -> Iterator[str]:
 
 
 def cells(link: dict[str, Any]) -> tuple[str, ...]:
-    from topology.links import GUESSES, SOURCES
+    from schemas.outputs import GUESSED_SOURCES
+    from schemas.units import rate
 
-    def load(rate: str, share: str) -> str:
-        if link[rate] is None:
+    def load(bps: str, share: str) -> str:
+        if link[bps] is None:
             return "unknown"
-        return f"{'~' * (link['basis'] == 'estimated')}{link[rate] / 1e6:,.1f} Mbit/s {link[share]:4.0%}"
+        return f"{'~' * (link['basis'] == 'estimated')}{rate(link[bps])} {link[share]:4.0%}"
 
-    capacity_mbps = round(link["capacity_bps"] / 1e6, 1)
     hours, growth, failure = link["hours_over_80"], link["growth_per_week"], link["worst_failure"]
     return (
         printable(f"{link['source']} - {link['target']}"),
-        f"{'?' * (link['capacity_source'] in SOURCES[GUESSES:])}{capacity_mbps:,g} Mbit/s",
+        f"{'?' * (link['capacity_source'] in GUESSED_SOURCES)}{rate(link['capacity_bps'])}",
         load("p95_bps", "p95_utilisation"),
         "" if hours is None else f"{hours:,.1f} h",
         "" if growth is None else f"{growth:+z.0%}",

@@ -44,11 +44,8 @@ class Ledger:
 
     def score(self, mesh: Mesh, published: Round, own: Round | None, model: str) -> None:
         """`own` is the round of the model in use, which goes on being scored while last value stands in."""
-        accuracy, history, series = (
-            self.accuracy[published.horizon],
-            mesh.traffic.history,
-            published.routers.series,
-        )
+        accuracy = self.accuracy[published.horizon]
+        history, series = mesh.traffic.history, published.routers.series
         origin, self.unsaved = published.origin_s // published.step_s, True
         # Another model, or a clock that went back, starts afresh.
         if model != self.verdict.model or origin < accuracy.scored_until:
@@ -64,7 +61,7 @@ class Ledger:
     def watch(self, mesh: Mesh, round: Round) -> None:
         """Raise and clear alerts, after a round for the hour ahead."""
         alerts, routers, self.unsaved = self.alerts, round.routers, True
-        is_new = round.origin_s != alerts.origin_s
+        origin, is_new = round.origin_s // mesh.window_s, round.origin_s != alerts.origin_s
         alerts.on_links(round)
         wrong_clocks = mesh.clock.punctuality.wrong_clocks(mesh.traffic.index)
         alerts.on_silences(round, find_silences(mesh, round, alerts.silent, wrong_clocks), is_new)
@@ -77,8 +74,7 @@ class Ledger:
         held = Expectations.join([self.expected, fresh])[rows]
 
         def read(lags: Ints, series: Ints) -> Singles:
-            values, observed = mesh.traffic.history.read(round.origin_s // mesh.window_s, lags, series)
-            return np.where(observed, values[..., 0], np.nan)
+            return self.accuracy[HOUR].read(mesh.traffic.history, origin, lags, series)[1]
 
         held = held.after(read, fresh) if is_new else held.where(held.far + held.near > 0, fresh)
         is_explained = was_rerouted(round) & ~held.is_unusual

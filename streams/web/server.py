@@ -29,9 +29,7 @@ WHAT_IF_PARAMETERS = (*Changes.__struct_fields__, "mesh", "horizon", "changed", 
 
 def respond(answer: Answer) -> web.Response:
     headers = {"Retry-After": "5"} if answer.status == 429 else {}
-    return web.Response(
-        status=answer.status, body=answer.body, headers=headers, content_type="application/json"
-    )
+    return web.json_response(body=answer.body, status=answer.status, headers=headers)
 
 
 class Site:

@@ -78,10 +78,8 @@ class RoundViews:
         count = len(self.shown.routers)
         if node_id is not None:
             row = self.row_of(node_id)
-            rows, count = slice(row, row + 1), 0
-        records = (
-            self.shown.router_records(self.revision, rows) if rows.start < len(self.shown.routers) else []
-        )
+            rows, count = slice(row, row + 1), row + 1
+        records = self.shown.router_records(self.revision, rows) if rows.start < count else []
         return {**self.page(rows, count), "predictions": list(records)}
 
     def links(self, rows: slice, only_changed: bool) -> View:
@@ -117,15 +115,13 @@ class RoundViews:
         else:
             cells = view.history.cells(view.origin - self.lags, series)[:, 0]
             status = cells["status"]
-            total_bps = np.where(
-                status == WindowStatus.EMPTY, np.nan, cells["rx"] + np.nan_to_num(cells["tx"])
-            )
+            total_bps = cells["rx"] + np.nan_to_num(cells["tx"])
+            total_bps[status == WindowStatus.EMPTY] = np.nan
             history = self.history(total_bps=total_bps, status=[STATUSES[each] for each in status.tolist()])
-        name = np.array([node_id], object)
-        scored = latest.hour.routers.find(node_id)
+        in_graph, scored = view.in_graph[row : row + 1], latest.hour.routers.find(node_id)
         return {
             "node_id": node_id,
-            "name": at_rows(shown.graph.label, shown.graph.find(name), "")[0] or None,
+            "name": at_rows(shown.graph.label, in_graph, "")[0] or None,
             "alert": any(node_id in (each.node_id, each.peer) for each in latest.alerts),
             "last_heard": iso(latest.silent[node_id].since_s) if node_id in latest.silent else None,
             "accuracy": latest.accuracy(scored, shown.horizon) if scored >= 0 else None,

@@ -161,6 +161,18 @@ def test_a_what_if_takes_routers_as_the_caller_s_table_has_them():
         assert set(after.links.source) == {"2"}
 
 
+def test_a_cable_is_drawn_in_its_busier_direction_against_its_own_capacity():
+    plt.switch_backend("agg")
+    times = steady(36, a=0).index
+    a = pd.DataFrame({"timestamp": times, "node_id": "a", "rx_bps": 900 * M, "tx_bps": 800 * M})
+    gw = a.assign(node_id="gw", rx_bps=1700 * M, tx_bps=1700 * M)
+    ax = meshcast.forecast(a, gw, topology({("a", "gw"): 1500}, {"a": "gw"}, medium="cable")).plot("a", "gw")
+    history, *_, capacity = ax.lines
+    assert (ax.get_title(), capacity.get_label()) == ("gw to a (routed)", "capacity, 1.5 Gbit/s")
+    assert history.get_ydata()[0] == pytest.approx(900 * M)
+    plt.close(ax.figure)
+
+
 def test_a_what_if_finds_its_mesh_among_several():
     other = TRAFFIC[TRAFFIC.node_id == "c"].assign(node_id="x", mesh="north")
     after = meshcast.forecast(TRAFFIC, LINKS, other).what_if(fail_routers=["b"])
@@ -229,7 +241,7 @@ def test_a_plot_shows_the_history_the_median_and_the_capacity():
     np.testing.assert_allclose(router["history"], 10 * M)
     np.testing.assert_allclose(router["median"], result.routers.query("node_id == 'c'").p50)
     np.testing.assert_allclose(link["history"], 20 * M)
-    assert link["capacity, 50 Mbit/s"] == [50 * M] * 2
+    assert link["capacity, 50.0 Mbit/s"] == [50 * M] * 2
 
 
 def test_an_idle_link_is_drawn_against_its_capacity():

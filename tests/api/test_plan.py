@@ -101,7 +101,7 @@ def test_the_command_prints_a_table_and_writes_the_same_figures(command, inputs,
     status, output, _ = command("plan", *files, "--out", tmp_path / "plan.csv")
     assert status == 0
     rows = [" ".join(line.split()) for line in output.splitlines()]
-    assert rows[3].startswith("b - c 20 Mbit/s 18.0 Mbit/s 90% 42.0 h +0%")
+    assert rows[3].startswith("b - c 20.0 Mbit/s 18.0 Mbit/s 90% 42.0 h +0%")
     assert {"router gw cuts off 3 routers: 'a', 'b', 'c'", "link b - c cuts off 1 router: 'c'"} <= set(rows)
     written = pd.read_csv(tmp_path / "plan.csv")
     assert list(written) == list(plan)
