@@ -25,7 +25,10 @@ class Fetch:
     lag: int | None = None
     """How many more messages wait, if the broker has said."""
     commit: int | None = None
-    """Set by the agent, once the broker holds everything that the messages before this offset caused."""
+    """Set by the agent, once the broker holds everything that the messages before this offset caused.
+
+    Zero has the partition read again from its start.
+    """
 
 
 @dataclass

@@ -175,6 +175,9 @@ class FetchThread(driver.AIOKafkaConsumerThread):
             pace.count([fetches[tp] for tp in own], now_s)
             (consumer.pause if now_s < pace.rests_until_s else consumer.resume)(*own)
 
+    async def rewind(self, tp: TP) -> None:
+        self._ensure_consumer().seek(TopicPartition(*tp), 0)
+
     async def commit_offsets(self, offsets: dict[TP, int]) -> bool:
         try:
             async with asyncio.timeout(COMMIT_TIMEOUT_S):
@@ -295,7 +298,11 @@ class FetchConsumer(driver.Consumer):
                 ConsumerMessage(*tp, 0, 0.0, 0, None, None, value, None, tp=tp, generation_id=generation)
             )
             await delivery.done
-        self.safe |= {TP(f.topic, f.partition): f.commit for f in fetches if f.commit is not None}
+        commits = {TP(f.topic, f.partition): f.commit for f in fetches if f.commit is not None}
+        for tp, offset in commits.items():
+            if offset == 0 and not is_last:
+                await self._thread.run(self._thread.rewind(tp))
+        self.safe |= commits
         if self.safe != self.committed and (is_last or monotonic() - self.committed_at >= COMMIT_EVERY_S):
             await self.commit_safe()
 

@@ -56,6 +56,10 @@ class Owner:
         """Held while the meshes may change; the web server takes it to read one."""
 
     @property
+    def internal(self) -> Outbox:
+        return self.tables[0].outbox
+
+    @property
     def meshes(self) -> dict[str, OwnedMesh]:
         return {
             name: owned for partition in self.partitions.values() for name, owned in partition.meshes.items()
@@ -65,7 +69,8 @@ class Owner:
         async with self.busy:
             if not self.partitions:
                 await asyncio.to_thread(self.load, {fetch.partition for fetch in delivery.fetches})
-            if delivery.is_last or time.monotonic() >= self.probe_at_s:
+            truncated = self.outbox.truncated | self.internal.truncated
+            if truncated or delivery.is_last or time.monotonic() >= self.probe_at_s:
                 await self.probe()
             for fetch in delivery.fetches:
                 partition = self.partitions[fetch.partition]
@@ -73,6 +78,9 @@ class Owner:
                     await self.work(partition, fetch, delivery)
                 if delivery.is_last or time.monotonic() >= partition.save_at_s:
                     await self.save(partition, fetch, delivery)
+                if ("batches", fetch.partition) in truncated:
+                    # The topic is new, and may already have grown past the offset reached in the old one.
+                    fetch.commit = partition.offset = 0
             await self.rounds.publish_days()
             if delivery.is_last:
                 # Whatever the next assignment, another worker may have had these partitions in between.
@@ -97,18 +105,17 @@ class Owner:
         for partition in self.partitions.values():
             partition.state.probe()
             partition.graph.probe()
-        await self.tables[0].outbox.flush()
+        await self.internal.flush()
         await self.replace_lost_state()
         self.probe_at_s = time.monotonic() + PROBE_EVERY_S
 
     async def replace_lost_state(self) -> None:
         stores = [store for each in self.partitions.values() for store in (each.graph, each.state)]
-        lost, outboxes = [store for store in stores if store.is_lost], (self.outbox, self.tables[0].outbox)
-        if any(outbox.truncated for outbox in outboxes):
+        lost = [store for store in stores if (store.topic, store.partition) in self.internal.truncated]
+        if self.outbox.truncated or self.internal.truncated:
             # The broker may have created a deleted topic again, with its own defaults.
             await ensure_topics(self.settings, is_running=True)
-            for outbox in outboxes:
-                outbox.truncated.clear()
+            self.outbox.truncated, self.internal.truncated = set(), set()
         for store in lost:
             await store.store_again()
             topic = self.settings.topic(store.topic)

@@ -137,10 +137,6 @@ class Store:
         """Queue a write that changes nothing, whose offset shows whether the changelog is still the same."""
         self.table.on_key_del(b"%d/probe" % self.partition)
 
-    @property
-    def is_lost(self) -> bool:
-        return (self.topic, self.partition) in self.table.outbox.truncated
-
     async def store_again(self) -> None:
         """The table holds all that its changelog did. As in a save, manifests go last."""
         for key in sorted(self.held(), key=lambda key: b"/manifest/" in key):

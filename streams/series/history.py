@@ -272,9 +272,8 @@ class History:
         peaks = self.hours.read(hours, np.ones_like(hours), series)[0][..., 0]
         # A window belongs to the hour in which it starts.
         first, end = (-(-edge * 3600 // self.window_s) for edge in (hours, hours + 1))
-        held = np.isin(first // PAGE_WINDOWS, [*self.windows]) | np.isin(
-            (end - 1) // PAGE_WINDOWS, [*self.windows]
-        )
+        pages = zip((first // PAGE_WINDOWS).tolist(), ((end - 1) // PAGE_WINDOWS).tolist(), strict=True)
+        held = np.array([not self.windows.keys().isdisjoint(ends) for ends in pages], bool)
         offsets = np.arange(-(-3600 // self.window_s))
         for some in groups(np.full(held.sum(), len(offsets) * len(series) + 1), 1 << 18):
             at = np.flatnonzero(held)[some]
@@ -302,16 +301,20 @@ class History:
             if self.written_at_ms.get(number, 0) > written_by_ms:
                 continue
             first, last = (np.array([0, PAGE_WINDOWS - 1]) + number * PAGE_WINDOWS) * self.window_s // 3600
-            hours, series = np.arange(max(int(first), oldest_hour), last + 1), self.windows[number].members()
-            peaks = self.busiest(hours, series, origin)
-            cells = np.zeros(np.count_nonzero(known := ~np.isnan(peaks)), CELL)
-            cells["rx"], cells["tx"], cells["status"] = peaks[known], np.nan, WindowStatus.OBSERVED
-            self.hours.write(keys(series, hours[:, None])[known], cells)
-            self.hours.pack(spared=1)
+            if last >= oldest_hour:
+                hours = np.arange(max(int(first), oldest_hour), last + 1)
+                self.keep_peaks(hours, self.windows[number], origin)
             self.windows.drop([number])
             self.written_at_ms.pop(number, 0)
             self.dropped_before = max(self.dropped_before, (number + 1) * PAGE_WINDOWS)
         self.hours.drop([number for number in self.hours if (number + 1) * PAGE_WINDOWS <= oldest_hour])
+
+    def keep_peaks(self, hours: Ints, page: Page, origin: int) -> None:
+        peaks = self.busiest(hours, series := page.members(), origin)
+        cells = np.zeros(np.count_nonzero(known := ~np.isnan(peaks)), CELL)
+        cells["rx"], cells["tx"], cells["status"] = peaks[known], np.nan, WindowStatus.OBSERVED
+        self.hours.write(keys(series, hours[:, None])[known], cells)
+        self.hours.pack(spared=1)
 
     def span(self) -> tuple[int, int] | None:
         """The number of the oldest window, and of the one after the newest."""
