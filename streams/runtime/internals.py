@@ -126,6 +126,8 @@ class FetchThread(driver.AIOKafkaConsumerThread):
             auto_offset_reset="earliest",
             isolation_level="read_committed",
             fetch_max_wait_ms=BUSY_WAIT_MS,
+            # By default, a new partition or a topic that was created again would lie unread for five minutes.
+            metadata_max_age_ms=10_000,
             max_poll_interval_ms=round(conf.broker_max_poll_interval * 1000),
             request_timeout_ms=round(conf.broker_request_timeout * 1000),
             session_timeout_ms=round(conf.broker_session_timeout * 1000),
