@@ -6,6 +6,8 @@ Neither of two live series is the right one, so their windows are withheld. A lo
 duplicate or a glitch.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from schemas.columns import Ints, Mask, run_starts
@@ -47,11 +49,13 @@ def with_dead_rows_added(samples: Samples) -> Samples:
         is_alike = (samples.rx[other] == samples.rx) & (samples.tx[other] == samples.tx)
         stands |= is_alike & (size[other] == size) & (apart_ms > 0) & (apart_ms <= HOUR_MS)
     is_joined = (sizes > 1) & (np.add.reduceat(stands, starts, dtype=np.int64) >= sizes - 1)
-    joined = samples[row]
-    joined.rx, joined.tx = (
-        np.where(np.repeat(is_joined, sizes), np.repeat(np.add.reduceat(each, starts), sizes), each)
-        for each in (samples.rx, samples.tx)
-    )
+    # A reading that comes alone beside joined ones lacks the dead count, which must not pass for traffic.
+    is_near, is_alone = np.diff(samples.key[starts]) <= HOUR_MS, sizes == 1
+    is_alone &= np.append(is_joined[1:] & is_near, False) | np.append(False, is_joined[:-1] & is_near)
+    joined = replace(samples, rx=samples.rx.copy(), tx=samples.tx.copy())
+    for counts in (joined.rx, joined.tx):
+        counts[starts[is_joined]] = np.add.reduceat(counts, starts)[is_joined]
+        counts[starts[is_alone]] = np.nan
     return joined[~np.repeat(is_joined, sizes) | (row == np.repeat(starts, sizes))]
 
 
@@ -71,7 +75,8 @@ def counter_conflicts(samples: Samples) -> Intervals:
         for at in ((top - 1).clip(0), top)
     )
     is_wrap = may_wrap & (during < 1.5 * before) & (before < 1.5 * during)
-    found = []
+    found, fell_at = [], key[top]
+    run = np.cumsum(np.diff(top, prepend=0) > LONGEST_CYCLE)
     for cycle in range(1, min(LONGEST_CYCLE, (len(top) - 1) // 2) + 1):
         now, then = slice(cycle, None), slice(None, -cycle)
         rise = np.stack([high[:, now] - high[:, then], low[:, now] - low[:, then]])
@@ -80,7 +85,7 @@ def counter_conflicts(samples: Samples) -> Intervals:
         is_apart = np.where(
             may_wrap[now], (8 * rise <= gap).all(axis=(0, 1)), (2 * rise < gap).any(axis=(0, 1))
         )
-        apart_ms = key[top][now] - key[top][then]
+        apart_ms = fell_at[now] - fell_at[then]
         is_close = (top[now] - top[then] <= 7 * cycle) & (apart_ms <= HOUR_MS)
         # A clock that stepped back lays a counter's course over itself, at the same pace and not far ahead.
         paces = rise.sum(axis=1) / apart_ms.clip(1)
@@ -88,7 +93,12 @@ def counter_conflicts(samples: Samples) -> Intervals:
         is_own = (is_own & ~is_tie[now] & (high[:, now] >= low[:, now]).all(axis=0)) | is_wrap[now]
         recurs: Mask = (rise >= 0).all(axis=(0, 1)) & rise[1].any(axis=0) & is_apart & is_close & ~is_own
         first = np.flatnonzero(recurs[cycle:] & recurs[:-cycle])
-        found.append(Intervals(near(key, top[first], -1), near(key, top[first + 2 * cycle] + 1, 1)))
+        last = first + 2 * cycle
+        # Courses that start together, or that cross, are close for a while. Those falls are theirs too.
+        since = np.maximum(run.searchsorted(run[first]), fell_at.searchsorted(fell_at[last] - HOUR_MS))
+        until = np.minimum(run.searchsorted(run[last] + 1), fell_at.searchsorted(fell_at[first] + HOUR_MS))
+        first, last = np.minimum(first, since), np.maximum(last, until - 1)
+        found.append(Intervals(near(key, top[first], -1), near(key, top[last] + 1, 1)))
     return Intervals.join(found)
 
 

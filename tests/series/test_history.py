@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+from models.forecaster import load_forecaster
+from streams.rounds.round import forecast_round
 from streams.series import history as core_history
 from streams.series import traffic as core_traffic
 from tests.series.driver import T0, Live, batches, counter, offline, rate, replay, rx_of, steady
@@ -88,6 +90,25 @@ def test_a_large_mesh_s_old_windows_are_packed_to_within_a_thousandth(monkeypatc
     np.testing.assert_allclose(values[0, 1], [7, np.nan, np.nan], rtol=6e-4)
     assert observed.sum(axis=0).tolist() == [288, 1]
     assert history.windows[T0 // 3600].cells.itemsize == 4
+
+
+def test_packing_moves_a_forecast_by_under_a_thousandth_and_a_crash_no_further(monkeypatch):
+    rates = 1e6 * np.random.default_rng(0).lognormal(np.sin(np.arange(8 * 288) * np.pi / 144), 0.3)
+    records, model = [rate(300 * at, bps) for at, bps in enumerate(rates)], load_forecaster(None, "cpu")
+
+    def forecast(mesh):
+        return forecast_round(mesh, T0 + 8 * DAY_S - 300, model).routers.quantiles[..., 0]
+
+    exact = forecast(replay(batches(records), 300)["default"])
+    monkeypatch.setattr(core_history, "EXACT_BYTES", 0)
+    live = Live()
+    live.feed(records)
+    packed = forecast(live.mesh)
+    assert not np.array_equal(packed, exact)
+    np.testing.assert_allclose(packed, exact, rtol=1e-3)
+    live.save()
+    live.crash()
+    np.testing.assert_array_equal(forecast(live.mesh), packed)
 
 
 def test_a_second_port_completes_totals_that_have_been_packed(monkeypatch):

@@ -210,8 +210,10 @@ def two_counters(offset_s, bases=(9e9, 1e9), rates=(1e6, 4e7), every_s=60, **mor
         two_counters(17, bases=(1e6, 8e11), every_s=300),
         two_counters(11, bases=(5e11, 9e10, 2e11, 7e11), rates=(1e6, 2e6, 3e6, 4e6)),
         [rate(at, bps) for at in range(0, 1500, 300) for bps in (8e6, 2e6)],
+        two_counters(0, bases=(9e9, 9e9), rates=(5e6, 3e6)),
+        two_counters(12, bases=(9e9, 9e9), rates=(8e6, 2e7)),
     ],
-    ids=["one instant", "in turn", "one just booted", "four", "rates"],
+    ids=["one instant", "in turn", "one just booted", "four", "rates", "one start", "one start, in turn"],
 )
 def test_readings_that_keep_disagreeing_are_refused_by_name_and_leave_no_usable_window(records):
     others, refusals, live = steady(0, 1500, 60, node_id="b"), [], Live()
@@ -229,6 +231,16 @@ def test_readings_that_keep_disagreeing_are_refused_by_name_and_leave_no_usable_
 @pytest.mark.parametrize("bases", [(9e9, 1e6), (1e6, 9e9)])
 def test_a_dead_row_beside_a_live_one_adds_nothing(bases):
     assert rx_of(offline(two_counters(0, bases, rates=(0, 8e6)))) == [pytest.approx(8e6)] * 5
+
+
+@pytest.mark.parametrize("dead_count", [9e9, 1e6, 7e10])
+@pytest.mark.parametrize("polls", [range(10, 26), range(10), range(26), [*range(9), *range(10, 26)]])
+def test_a_dead_row_that_comes_or_goes_invents_nothing(polls, dead_count):
+    records = steady(0, 1500, 60, base=9e9) + [counter(60 * at, dead_count) for at in polls]
+    live = Live()
+    for record in sorted(records, key=lambda record: record["timestamp"]):
+        live.send([record])
+    assert rx_of(offline(records)) == rx_of(live.final_windows()) == [pytest.approx(1e6)] * 5
 
 
 def test_two_pollers_of_one_counter_do_not_conflict():

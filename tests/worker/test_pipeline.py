@@ -132,6 +132,23 @@ def test_a_late_sample_raises_its_windows_revision(mesh):
     assert first < second
 
 
+def test_two_routers_under_one_name_are_refused_by_it_and_harm_no_other(mesh):
+    twins = [*steady(0, 3000, base=9e11, node_id="OpenWrt"), *steady(7, 3007, bps=5e6, node_id="OpenWrt")]
+    # The first windows go out before the conflict can show.
+    mesh.send([each for each in twins + steady(0, 3000) if each["timestamp"] < T0 + 400])
+    mesh.pipeline.wait_for(lambda: ("a", 0) in mesh.windows())
+    mesh.send(sorted(twins + steady(0, 3000), key=lambda record: record["timestamp"]))
+
+    def usable():
+        return {key: row["rx_bps"] for key, row in mesh.windows().items() if row["status"] != "partial"}
+
+    mesh.pipeline.wait_for(lambda: usable() == {("a", at): 1e6 for at in range(10)})
+    letters = mesh.pipeline.wait_for(lambda: mesh.read("dead-letters"))
+    assert {(each["code"], each["node_id"]) for each in letters} == {("conflict", "OpenWrt")}
+    originals = {(m.partition(), m.offset()): m.value() for m in mesh.pipeline.messages("traffic")}
+    assert all(b"OpenWrt" in originals[each["partition"], each["offset"]] for each in letters)
+
+
 def test_a_malformed_record_becomes_a_dead_letter_and_stops_nothing(mesh):
     pipeline, good = mesh.pipeline, [{**record, "mesh": mesh.name} for record in steady(0, 900)]
     bad = [b"\xff\x00", b'{"node_id": ', None, b"[1]", {**good[0], "timestamp": 5}]
