@@ -1,3 +1,4 @@
+import asyncio
 import json
 import random
 import subprocess
@@ -10,6 +11,7 @@ from schemas.times import iso
 from streams.client import rounds
 from streams.errors import MeshcastError
 from streams.runtime.kafka.assembly import Assembly
+from streams.runtime.kafka.connection import consumer_of
 
 START_S = 1_700_000_100
 
@@ -57,6 +59,7 @@ def test_round_comes_once_and_whole_in_any_order(seed):
         pytest.param([(0, 900), (0, 1), (0, 2)], [900, 2], id="and the origin stays"),
         pytest.param([(300, 1), (0, 2), (1, 3)], [1, 2, 3], id="the origin moves a day back"),
         pytest.param([(9, 1), (0, 2), (1, 3), (2, 4)], [1, 3, 4], id="or some minutes"),
+        pytest.param([(9, 1), (5, 60_000)], [1, 60_000], id="a fresh state replays a little less"),
         pytest.param([(1, 900), (1, 5), (2, 901), (1, 6)], [900, 901], id="a replaced worker wakes"),
     ],
 )
@@ -127,6 +130,15 @@ def test_cold_start_gives_the_latest_complete_round_and_then_the_next(pipeline):
     publish(pipeline, unfinished[2:])
     assert next(source).revision == 3
     source.close()
+
+
+def test_cancellation_that_comes_while_a_consumer_stops_is_not_lost(pipeline):
+    async def cancelled_while_stopping():
+        async with consumer_of(pipeline.settings()):
+            asyncio.get_running_loop().call_soon(asyncio.current_task().cancel)
+
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(cancelled_while_stopping())
 
 
 def test_waiting_too_long_raises(pipeline):

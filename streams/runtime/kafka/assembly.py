@@ -16,6 +16,8 @@ Pair = tuple[str, str]
 
 REPEATS_REACH = timedelta(hours=1)
 """A worker that restarts does not repeat a round further back than this."""
+FRESH_START_REVISIONS = 10_000
+"""A restart skips a thousand revisions at most. A fresh state leaps to the time in milliseconds."""
 
 
 class ByEnds[OfLink](Mapping[Pair, OfLink]):
@@ -83,7 +85,7 @@ def header(value: bytes | None) -> RecordHeader | None:
     """None for a tombstone, or for what some other program wrote."""
     try:
         found = msgspec.json.decode(value or b"", type=RecordHeader)
-    except ValueError, RecursionError, msgspec.DecodeError:
+    except ValueError, RecursionError:
         return None
     if found.schema != SCHEMA:
         raise MeshcastError(f"The forecasts have schema {found.schema}, not {SCHEMA}: upgrade this client.")
@@ -153,11 +155,13 @@ class Assembly:
     def is_news(self, whole: WholeRound[Any, Any]) -> bool:
         """One round that goes back a little is a repeat by a worker that restarted, or that was replaced.
 
-        A second in a row, or a longer way back, means that the mesh's clock or its revisions were reset.
+        A second in a row, a longer way back or a leap in revisions means that the mesh has started again.
         """
         last, was_held_back = self.last.get(whole.mesh), whole.mesh in self.held_back
         self.held_back.discard(whole.mesh)
         if last is None or not last.origin - REPEATS_REACH <= whole.origin <= last.origin:
+            return True
+        if whole.revision > last.revision + FRESH_START_REVISIONS:
             return True
         if whole.origin == last.origin and content(whole) == content(last):
             return False

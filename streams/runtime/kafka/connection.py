@@ -160,7 +160,12 @@ async def consumer_of(settings: Settings, *topics: str) -> AsyncIterator[AIOKafk
             f"Cannot read from {settings.broker} ({type(error).__name__}): check Kafka's health."
         ) from None
     finally:
+        task = asyncio.current_task()
+        cancellations = task and task.cancelling()
         await consumer.stop()
+        # aiokafka takes a cancellation that comes while it stops for its own, and the caller would never end.
+        if task and task.cancelling() != cancellations:
+            raise asyncio.CancelledError
 
 
 def read_denied(error: TopicAuthorizationFailedError) -> MeshcastError:
