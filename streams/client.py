@@ -52,7 +52,7 @@ def rounds(
     *,
     mesh: str | None = None,
     timeout_s: float | None = None,
-    horizon: str = "hour",
+    horizon: Literal["hour", "day"] = "hour",
 ) -> Generator[AnyRound]:
     """Yield each mesh's latest round, however old, and then every new one, once and in order.
 
@@ -65,7 +65,7 @@ def rounds(
     loop = asyncio.new_event_loop()
     thread = Thread(target=loop.run_forever, daemon=True)
     thread.start()
-    source = read_rounds(settings, mesh, horizon)
+    source: AsyncGenerator[AnyRound] = follow(settings, mesh=mesh, horizon=horizon)
     fetching: list[asyncio.Task[AnyRound]] = []
 
     def call[Result](coroutine: Coroutine[Any, Any, Result]) -> Result:
@@ -103,21 +103,14 @@ def follow(
 def follow(
     settings: Settings | None = None, *, mesh: str | None = None, horizon: Literal["day"]
 ) -> AsyncGenerator[CompleteDay]: ...
-def follow(
+async def follow(
     settings: Settings | None = None, *, mesh: str | None = None, horizon: str = "hour"
 ) -> AsyncGenerator[AnyRound]:
     """`rounds`, for asyncio."""
-    return read_rounds(settings, mesh, horizon)
-
-
-async def read_rounds(settings: Settings | None, mesh: str | None, horizon: str) -> AsyncGenerator[AnyRound]:
     if horizon not in NEEDED_TOPICS:
         raise MeshcastError(f'The horizon is "hour" or "day", not {horizon!r}.')
-    settings, needed, assembly = (
-        settings or Settings.from_environment(),
-        NEEDED_TOPICS[horizon],
-        Assembly(mesh),
-    )
+    settings = settings or Settings.from_environment()
+    needed, assembly = NEEDED_TOPICS[horizon], Assembly(mesh)
     await check_broker(settings, *needed)
     while await existing(settings, *needed) != needed:
         await asyncio.sleep(0.25)

@@ -134,7 +134,7 @@ class Mesh:
         clock, traffic, self.settled_at_ms = self.clock, self.traffic, now_ms
         windows, ports = traffic.settle(origin, now_ms)
         clock.punctuality.polling_ms = traffic.polling_ms() or clock.punctuality.polling_ms
-        for each in (windows, ports := ports):
+        for each in (windows, ports):
             clock.amend(traffic.index, each.owner[each.number + each.lookahead < clock.origin], now_ms)
         return Step(windows, ports=ports, refusals=traffic.take_refusals())
 

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 
 import msgspec
 import numpy as np
+from msgspec.msgpack import decode, encode
 
 from schemas.columns import Names
 from streams.errors import MeshcastError
 from streams.rounds.mesh import Mesh
-from streams.runtime.kafka.outbox import MAX_VALUE_BYTES
 from streams.series.history import to_cells
 from streams.series.windows import Windows, WindowStatus
 from topology.records import Topology
@@ -42,29 +42,19 @@ def pack_windows(mesh: Mesh, windows: Windows, revision: int) -> Iterator[bytes]
     names = np.column_stack([index.labels[series], index["if_type"][series].astype(object)])
     for first in range(0, len(rows), ROWS_PER_MESSAGE):
         head = Archived(mesh.name, window_s=mesh.window_s, revision=revision)
-        yield from fitted(with_windows(head, names, rows[first : first + ROWS_PER_MESSAGE]))
+        yield with_windows(head, names, rows[first : first + ROWS_PER_MESSAGE])
 
 
-def with_windows(head: Archived, names: Names, rows: np.ndarray) -> Archived:
+def with_windows(head: Archived, names: Names, rows: np.ndarray) -> bytes:
     rows = rows.copy()
     used, rows["port"] = np.unique(rows["port"], return_inverse=True)
-    return msgspec.structs.replace(head, ports=names[used].tolist(), windows=rows.tobytes())
+    return encode(msgspec.structs.replace(head, ports=names[used].tolist(), windows=rows.tobytes()))
 
 
 def pack_topology(mesh: str, topology: Topology) -> Iterator[bytes]:
     for first in range(0, len(topology), ROWS_PER_MESSAGE // 4):
         some = topology[first : first + ROWS_PER_MESSAGE // 4].with_short_routes()
-        yield from fitted(Archived(mesh, topology=some.to_bytes()))
-
-
-def fitted(message: Archived) -> Iterator[bytes]:
-    values = [msgspec.msgpack.encode(message)]
-    while values:
-        value = values.pop()
-        if len(value) > MAX_VALUE_BYTES and len(parts := halve(value)) > 1:
-            values += parts
-        else:
-            yield value
+        yield encode(Archived(mesh, topology=some.to_bytes()))
 
 
 def halve(value: bytes) -> list[bytes]:
@@ -72,19 +62,14 @@ def halve(value: bytes) -> list[bytes]:
     message = unpack(value)
     if message.topology:
         halves = Topology.from_bytes(message.topology).halves()
-        parts = [Archived(message.mesh, topology=half.to_bytes()) for half in halves if len(half)]
-    else:
-        names, rows = np.array(message.ports, object), np.frombuffer(message.windows, PORT_WINDOW)
-        parts = [with_windows(message, names, half) for half in np.array_split(rows, 2) if len(half)]
-    return list(map(msgspec.msgpack.encode, parts))
+        return [encode(Archived(message.mesh, topology=half.to_bytes())) for half in halves if len(half)]
+    names, rows = np.array(message.ports, object), np.frombuffer(message.windows, PORT_WINDOW)
+    return [with_windows(message, names, half) for half in np.array_split(rows, 2) if len(half)]
 
 
 def unpack(value: bytes) -> Archived:
     """Raises ValueError for a message that no worker wrote."""
-    try:
-        message = msgspec.msgpack.decode(value, type=Archived)
-    except msgspec.MsgspecError as error:
-        raise ValueError(str(error)) from None
+    message = decode(value, type=Archived)
     if message.format > FORMAT:
         raise MeshcastError(f"The workers' archive has format {message.format}: upgrade Meshcast here too.")
     return message

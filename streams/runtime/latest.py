@@ -23,8 +23,6 @@ class Latest:
     hour: Round
     revision: int
     sent_at_s: float
-    day: Round | None
-    day_revision: int
     alerts: tuple[RaisedAlert, ...]
     """All that are raised, the oldest first."""
     silent: dict[str, Silence]
@@ -32,22 +30,15 @@ class Latest:
     """By router, how many seconds its clock is ahead. A slow clock's figure is negative."""
     tallies: dict[Horizon, Floats]
     """[row, router], with the routers of `hour`; see `streams.rounds.accuracy`."""
+    day: Round | None = None
+    day_revision: int = 0
 
     @classmethod
     def of(cls, mesh: Mesh, ledger: Ledger, hour: Round, revision: int, sent_at_s: float) -> Self:
-        """Without the day ahead."""
         wrong_clocks = mesh.clock.punctuality.wrong_clocks(mesh.traffic.index)
         tallies = {horizon: each.tallies_of(hour.routers.series) for horizon, each in ledger.accuracy.items()}
         return cls(
-            hour,
-            revision,
-            sent_at_s,
-            None,
-            0,
-            ledger.alerts.all(),
-            ledger.alerts.silent,
-            wrong_clocks,
-            tallies,
+            hour, revision, sent_at_s, ledger.alerts.all(), ledger.alerts.silent, wrong_clocks, tallies
         )
 
     def accuracy(self, row: int | None = None, horizon: Horizon = HOUR) -> dict[str, float | None]:

@@ -91,11 +91,8 @@ class Rounds:
             for record in round.router_records(revision, rows):
                 self.add(ROUTER_TOPICS[round.horizon], f"{round.mesh}/{record['node_id']}", record | size)
             for record in round.link_records(revision, rows):
-                self.add(
-                    LINK_TOPICS[round.horizon],
-                    f"{round.mesh}/{record['source']}/{record['target']}",
-                    record | size,
-                )
+                key = f"{round.mesh}/{record['source']}/{record['target']}"
+                self.add(LINK_TOPICS[round.horizon], key, record | size)
             return first + RECORDS_PER_FLUSH < max(len(round.routers), len(round.links))
 
         for first in count(step=RECORDS_PER_FLUSH):
@@ -115,10 +112,8 @@ class Rounds:
         ledger.score(mesh, hour, own, self.models.current.name)
         ledger.watch(mesh, hour)
         owned.unsaved = True
-        before, latest = (
-            self.status.latest.get(mesh.name),
-            Latest.of(mesh, ledger, hour, revision, time.time()),
-        )
+        before = self.status.latest.get(mesh.name)
+        latest = Latest.of(mesh, ledger, hour, revision, time.time())
         if ledger.verdict.is_poor != was_poor:
             change = "is back in use" if was_poor else "has long been worse than last value, which takes over"
             log.warning("On mesh %r the model %s (%s).", mesh.name, change, latest.accuracy())

@@ -81,22 +81,13 @@ def halves(batch: Batch) -> Iterator[Batch]:
         node_ids, interfaces, peers = (
             [names[port] for port in ports] for names in (batch.node_ids, batch.interfaces, batch.peers)
         )
-        yield Batch(
-            batch.mesh,
-            node_ids,
-            interfaces,
-            replace(readings, port=(np.cumsum(used) - 1)[readings.port]),
-            some,
-            peers=peers,
-        )
+        renumbered = replace(readings, port=(np.cumsum(used) - 1)[readings.port])
+        yield Batch(batch.mesh, node_ids, interfaces, renumbered, some, peers)
 
 
 def unpack(value: bytes) -> tuple[Batch, InputPartition, bool]:
     """Raises ValueError for a message that no worker wrote."""
-    try:
-        envelope = msgspec.msgpack.decode(value, type=Envelope)
-    except msgspec.MsgspecError as error:
-        raise ValueError(str(error)) from None
+    envelope = msgspec.msgpack.decode(value, type=Envelope)
     if envelope.format > FORMAT:
         raise MeshcastError(
             f"Another worker writes batches in format {envelope.format}: upgrade this one too."

@@ -56,12 +56,8 @@ class TrafficBlocks:
             columns = {column: compact(array) for column, array in runs[name].samples.arrays().items()}
             changes[name] = save(columns | {"run": np.array([runs[name].arrived_at_ms, runs[name].merges])})
         pages = {name: array for name, array in self.saved.items() if not name.startswith("series/samples/")}
-        is_due = (
-            index.renamed
-            or traffic.needs_checkpoint
-            or len(traffic.builder.spoilt) > 0
-            or traffic.origin != self.origin
-        )
+        is_due = index.renamed or traffic.needs_checkpoint
+        is_due |= len(traffic.builder.spoilt) > 0 or traffic.origin != self.origin
         if is_due or len(index) < FEW_SERIES:
             pages = dict(self.pages())
             for name, array in pages.items():
@@ -78,9 +74,8 @@ class TrafficBlocks:
         arrays = {}
         for tier, pages in self.tiers.items():
             for number, page in pages.items():
-                arrays[f"series/{tier}/{number}/{'packed' if page.cells.dtype == PACKED else 'cells'}"] = (
-                    page.cells
-                )
+                form = "packed" if page.cells.dtype == PACKED else "cells"
+                arrays[f"series/{tier}/{number}/{form}"] = page.cells
                 if page.series is not None:
                     arrays[f"series/{tier}/{number}/series"] = page.series
         return arrays

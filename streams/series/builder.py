@@ -93,10 +93,8 @@ class WindowBuilder:
         since_ms = np.where(
             (before_ms < first_ms) & (first_ms - before_ms <= longest_ms), before_ms, first_ms
         )
-        step_ms, is_newest = (
-            np.where(ends > starts, key[ends] - key[ends - 1], first_ms - since_ms),
-            last_ms > sampled_ms,
-        )
+        step_ms = np.where(ends > starts, key[ends] - key[ends - 1], first_ms - since_ms)
+        is_newest = last_ms > sampled_ms
         index["sampled_ms"][series[is_newest]] = last_ms[is_newest]
         index["step_ms"][series[is_newest]] = step_ms[is_newest]
         # After something rough, even a sample in the open window may change those that have closed.
@@ -120,15 +118,13 @@ class WindowBuilder:
         windows, is_smooth = self.smooth_windows(due, reach_ms)
         reach_ms[is_smooth] = 0
         if not is_smooth.all():
-            rough = self.rough_windows(
-                Intervals(due.first - 2 * reach_ms, due.last + 2 * reach_ms)[~is_smooth]
-            )
+            context = Intervals(due.first - 2 * reach_ms, due.last + 2 * reach_ms)
+            rough = self.rough_windows(context[~is_smooth])
             windows = Windows.join([windows, rough]).ordered() if len(windows) else rough
 
         first = np.maximum(due.first - reach_ms, keys(series, index["oldest_ms"][series]))
-        last = np.minimum(
-            np.minimum(due.last + reach_ms, open_key - 1), keys(series, index["sampled_ms"][series])
-        )
+        last = np.minimum(due.last + reach_ms, keys(series, index["sampled_ms"][series]))
+        last = np.minimum(last, open_key - 1)
         key = Intervals(coarser(first, window_ms), coarser(last, window_ms))[first <= last].merged().keys()
         if len(self.log.sealed):
             key = key[~self.is_sealed(key)]
@@ -152,9 +148,8 @@ class WindowBuilder:
         is_smooth = (time_of(due.last) == index["sampled_ms"][series]) & (np.bincount(series)[series] == 1)
         is_smooth &= time_of(due.first) > index["rough_ms"][series] + reach_ms
         # A long stretch gains little by this, and would be computed twice if it turned out rough.
-        is_smooth &= (due.last - due.first < 10 * reach_ms) & (
-            time_of(due.first) > index["oldest_ms"][series]
-        )
+        is_smooth &= due.last - due.first < 10 * reach_ms
+        is_smooth &= time_of(due.first) > index["oldest_ms"][series]
         context = Intervals(due.first - 5 * index["step_ms"][series] // 2, due.last)[is_smooth]
         samples = self.log.within(context)
         windows, _, _, rough = series_windows(samples, self.window_ms)

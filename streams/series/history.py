@@ -73,9 +73,8 @@ def features(rx: NDArray[Any], tx: NDArray[Any]) -> tuple[NDArray[Any], NDArray[
 
 def pack(cells: Cells) -> NDArray[np.uint32]:
     top = len(LEVELS) - 2
-    rates = np.log(np.stack([cells["rx"], cells["tx"]]).clip(1e-9) / LEVELS[1]) / np.log(
-        LEVELS[top] / LEVELS[1]
-    )
+    rates = np.stack([cells["rx"], cells["tx"]]).clip(1e-9)
+    rates = np.log(rates / LEVELS[1]) / np.log(LEVELS[top] / LEVELS[1])
     rx, tx = np.nan_to_num(np.rint(rates * (top - 1) + 1).clip(0, top), nan=top + 1).astype(PACKED)
     packed: NDArray[np.uint32] = rx << 17 | tx << 2 | cells["status"]
     return packed
@@ -172,11 +171,8 @@ class Pages(dict[int, Page]):
     def write(self, key: Ints, cells: NDArray[Any], width: int = 0) -> None:
         """`width` is how many series there are, for which a page may make room at once."""
         order, stretches = by_page(time_of(key) // PAGE_WINDOWS)
-        series, slot, cells = (
-            series_of(key := key[order]),
-            time_of(key) % PAGE_WINDOWS,
-            raw(cells).take(order),
-        )
+        key, cells = key[order], raw(cells).take(order)
+        series, slot = series_of(key), time_of(key) % PAGE_WINDOWS
         for number, at in stretches:
             page = self.get(number) or Page(None, np.zeros((1, PAGE_WINDOWS), self.dtype))
             page, rows = Page(page.series, unpack(page.cells)), page.rows(series[at])
@@ -295,9 +291,7 @@ class History:
     def retire(self, origin: int, written_by_ms: int) -> None:
         """Keep only the peaks of the windows that `read` no longer gives, once imports have left them be."""
         oldest_hour = origin * self.window_s // 3600 - PEAK_HOURS
-        for number in sorted(
-            each for each in self.windows if (each + 1) * PAGE_WINDOWS <= origin - self.kept
-        ):
+        for number in sorted(each for each in self.windows if each < (origin - self.kept) // PAGE_WINDOWS):
             if self.written_at_ms.get(number, 0) > written_by_ms:
                 continue
             first, last = (np.array([0, PAGE_WINDOWS - 1]) + number * PAGE_WINDOWS) * self.window_s // 3600

@@ -81,6 +81,10 @@ class Intervals(Columns):
     def keys(self) -> Ints:
         return ranges(self.first, self.last - self.first + 1)
 
+    def steps(self, step: int) -> Ints:
+        """The sorted keys of the steps that these touch, such as the windows of stretches of time."""
+        return Intervals(coarser(self.first, step), coarser(self.last, step)).merged().keys()
+
     def overlap(self, first: Ints, last: Ints) -> Mask:
         """Which of the given stretches share a key with these."""
         overlaps: Mask = np.append(self.last, -1)[np.searchsorted(self.first, last, "right") - 1] >= first

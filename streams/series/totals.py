@@ -15,7 +15,7 @@ from schemas.columns import Columns, Ints, Mask, ranges, run_starts
 from streams.series.history import CELL, COVERAGE_STEPS, PAGE_WINDOWS, Basis, Cells, History, Pages
 from streams.series.index import SeriesIndex
 from streams.series.interfaces import Tier
-from streams.series.keys import NO_KEYS, TIME_MASK, Intervals, coarser, finer, keys, series_of, time_of
+from streams.series.keys import NO_KEYS, TIME_MASK, Intervals, finer, keys, series_of, time_of
 from streams.series.repeats import LEFT_OUT, review, tiers_of
 from streams.series.windows import WindowStatus
 
@@ -59,10 +59,7 @@ class Totals:
 
         # A page's windows are evidence for the next page too.
         evidence = self.closed(Intervals(spans.first, spans.last + PAGE_WINDOWS), origin)
-        pages = Intervals(
-            coarser(evidence.first, PAGE_WINDOWS), coarser(evidence.last, PAGE_WINDOWS)
-        ).merged()
-        judged = review(pages.keys(), index, self.history.windows, self.repeats)
+        judged = review(evidence.steps(PAGE_WINDOWS), index, self.history.windows, self.repeats)
         around = Intervals(finer(judged - 1, PAGE_WINDOWS), finer(judged + 2, PAGE_WINDOWS) - 1)
         return spans.merged(self.closed(around, origin)).keys()
 
@@ -92,9 +89,8 @@ class Totals:
         # Neighbours come and go, so only a whole port is missed.
         if len(empty := np.flatnonzero(~is_due & ~is_share)):
             is_due[empty] = self.is_missed(parts[empty], parts[is_present & ~is_share])
-        if len(
-            shares := np.flatnonzero(is_share & (index["parent"] >= 0)[parts.port] if is_share.any() else [])
-        ):
+        if is_share.any():
+            shares = np.flatnonzero(is_share & (index["parent"] >= 0)[parts.port])
             whole = keys(index["parent"][parts.port[shares]], parts.number[shares])
             is_due[shares] &= ~np.isin(whole, part[is_due & ~is_share])
         is_due = is_lowest(tiers_of(index, self.repeats, part, key[parts.total]), is_due, parts.total)

@@ -103,8 +103,7 @@ def chunk_windows(samples: Samples, window_ms: int) -> Findings:
     windows = fill_gaps(measured, window_ms)
     filled = finer(windows.key[windows.coverage == 0] if len(windows) > len(measured) else NO_KEYS, window_ms)
     if len(conflicts):
-        spans = Intervals(coarser(conflicts.first, window_ms), coarser(conflicts.last, window_ms)).merged()
-        key = spans.keys()
+        key = conflicts.steps(window_ms)
         windows = first_of(uniform(key, [np.zeros(len(key))] * 3, WindowStatus.PARTIAL), windows)
     return Findings(windows, repairs, conflicts, np.concatenate([rough, filled, *repairs.values()]))
 
@@ -194,9 +193,8 @@ def spread(spans: Spans, window_ms: int) -> Windows:
     rx_bps, tx_bps = (
         np.add.reduceat(bps * share_ms, starts) / covered_ms for bps in (spans.rx_bps, spans.tx_bps)
     )
-    status = np.where(2 * measured_ms >= covered_ms, WindowStatus.OBSERVED, WindowStatus.INTERPOLATED).astype(
-        np.uint8
-    )
+    is_observed = 2 * measured_ms >= covered_ms
+    status = np.where(is_observed, WindowStatus.OBSERVED, WindowStatus.INTERPOLATED).astype(np.uint8)
     # The sample that closes a window may come up to a window's length after it.
     lookahead = (np.maximum.reduceat(spans.end_ms, starts) - 1) // window_ms - number[starts] - 1
     return Windows(

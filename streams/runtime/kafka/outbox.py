@@ -124,14 +124,17 @@ class Outbox:
         split: Split | None = None,
     ) -> None:
         """`topic` is the name after the prefix. A value of None is a tombstone."""
-        self.waiting[topic, partition].append(Outgoing(key, value, split))
+        if split and value and len(value) > self.limit(topic) and len(parts := split(bytes(value))) > 1:
+            for part in parts:
+                self.add(topic, key, part, partition, split)
+        else:
+            self.waiting[topic, partition].append(Outgoing(key, value, split))
 
     async def flush(self) -> None:
         waiting, self.waiting = self.waiting, defaultdict(list)
         refused = await asyncio.gather(*(self.send(*place, some) for place, some in waiting.items()))
-        if found := [
-            (topic, each) for (topic, _), some in zip(waiting, refused, strict=True) for each in some
-        ]:
+        found = [(topic, each) for (topic, _), some in zip(waiting, refused, strict=True) for each in some]
+        if found:
             raise TooLarge(found, self.settings)
 
     async def send(self, topic: str, partition: int | None, messages: list[Outgoing]) -> list[Outgoing]:
