@@ -120,9 +120,6 @@ class Content:
         # A piece at a time, because a decoded record takes several times the memory of its text.
         while piece := list(islice(documents, PIECE_DOCUMENTS)):
             records = []
-            if are_alike(piece) and (name := self.format_of(piece[0][1])):
-                foreign[name] += piece
-                piece = []
             for position, document in piece:
                 if name := self.format_of(document, name):
                     foreign[name].append((position, document))
@@ -209,13 +206,12 @@ class Content:
     def decode_lines(self, pieces: Iterator[Document]) -> Iterator[Document]:
         for first, piece in pieces:
             lines = piece.rstrip(b"\n").split(b"\n")
-            positions, may_be_telegraf = (
-                range(first, first + len(lines)),
-                self.options.format in (None, "telegraf"),
-            )
+            positions = range(first, first + len(lines))
             if self.may_be_plain(piece) and add_plain(lines, first, self.telemetry.intake):
                 self.formats.add("json")
-            elif may_be_telegraf and add_plain_json(lines, positions, self.telemetry):
+            elif self.options.format in (None, "telegraf") and add_plain_json(
+                lines, positions, self.telemetry
+            ):
                 self.formats.add("telegraf")
             else:
                 yield from self.decode_some(lines, first)
@@ -235,12 +231,6 @@ class Content:
             is_several = type(value) is list and not self.format_of(value)
             documents += ((position, entry) for entry in (value if is_several else [value]))
         return documents
-
-
-def are_alike(documents: list[Document]) -> bool:
-    """Objects with the same keys come from one collector."""
-    values = [value for _, value in documents]
-    return set(map(type, values)) == {dict} and len(set(map(tuple, values))) == 1
 
 
 def is_json(line: bytes) -> bool:

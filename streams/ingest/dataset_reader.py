@@ -13,7 +13,7 @@ from streams.ingest.inventory import read_rows
 from streams.ingest.options import Options, Unreadable
 from streams.ingest.tables.sheet import Sheet, read_parquet
 from streams.ingest.tables.tidy import tidy
-from streams.ingest.traffic import numbers, times_ms
+from streams.ingest.traffic import floats, times_ms
 
 SIDE_FILES = {"nodes.csv": ("antenna", ("node_id",)), "links.csv": ("channel", ("source", "target"))}
 
@@ -37,7 +37,7 @@ def add_piece(sheet: Sheet, intake: Intake, options: Options) -> Any:
         raise Unreadable("it needs the columns timestamp, node_id, and traffic or else rx_bps and tx_bps")
     try:
         stamps = pa.array(times_ms(table["timestamp"])).unique().to_numpy()
-        gaps = np.all([np.isnan(sum(numbers(table[name]) for name in names)) for names in measures], axis=0)
+        gaps = np.all([np.isnan(sum(floats(table[name]) for name in names)) for names in measures], axis=0)
     except pa.ArrowNotImplementedError:
         raise Unreadable("its timestamps and rates must be times and numbers, one in each row") from None
     if gaps.any():

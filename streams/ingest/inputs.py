@@ -90,9 +90,9 @@ class InputReader:
         self.window_s: int | None = None
 
     @contextmanager
-    def opened(self, name: str, counts: str = "line") -> Iterator[int]:
+    def opened(self, name: str, counts: str = "line", format: str = "") -> Iterator[int]:
         """Yield the file's first position, and put its name to any fault."""
-        self.files.append(File(name, counts=counts))
+        self.files.append(File(name, format, counts))
         try:
             yield (len(self.files) - 1) << LINE_BITS
             self.files[-1].is_read = True
@@ -113,8 +113,8 @@ class InputReader:
                 self.read(file, Source(path, time_ms, self.options.node_id), base)
 
     def add_table(self, table: pa.Table, name: str) -> None:
-        with self.opened(name, "row") as base:
-            self.files[-1].format, self.telemetry.source = "table", Source(name, node_id=self.options.node_id)
+        with self.opened(name, "row", "table") as base:
+            self.telemetry.source = Source(name, node_id=self.options.node_id)
             TableReader(self.telemetry, self.options).read(pieces_of(table, base))
 
     def add_reply(self, data: bytes, source: Source) -> None:
@@ -132,8 +132,7 @@ class InputReader:
 
     def add_dataset(self, folder: Path) -> None:
         path = folder / "traffic.parquet"
-        with self.opened(str(path), "row") as base:
-            self.files[-1].format = "data set"
+        with self.opened(str(path), "row", "data set") as base:
             first_ms, step_s = dataset_reader.read_traffic(path, self.intake, base, self.options)
             if step_s and self.window_s not in (None, step_s):
                 raise Unreadable(
@@ -144,16 +143,13 @@ class InputReader:
                 message = f"windows are aligned to the epoch, so each starts {offset_s:g} s before its row"
                 self.telemetry.warnings[message] = [str(path)]
         if (path := folder / "ports.parquet").exists():
-            with self.opened(str(path), "row") as base:
-                self.files[-1].format = "data set"
+            with self.opened(str(path), "row", "data set") as base:
                 dataset_reader.read_traffic(path, self.intake, base, self.options)
         if (path := folder / "topology.parquet").exists():
-            with self.opened(str(path), "row") as base:
-                self.files[-1].format = "data set"
+            with self.opened(str(path), "row", "data set") as base:
                 dataset_reader.read_topology(path, self.intake, base)
         for path in filter(Path.exists, (folder / name for name in dataset_reader.SIDE_FILES)):
-            with self.opened(str(path)) as base:
-                self.files[-1].format = "csv"
+            with self.opened(str(path), format="csv") as base:
                 dataset_reader.read_side_file(path, self.intake, base, self.options, first_ms)
 
     def finish(self, with_inventory: bool = True) -> Inputs:

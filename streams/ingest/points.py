@@ -9,12 +9,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import compress, repeat
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from schemas.columns import Columns, Floats, Ints, Mask, run_starts
@@ -27,7 +25,7 @@ from streams.ingest.names import COUNTERS, TRAFFIC, Meaning
 from streams.ingest.namesakes import tell_apart
 from streams.ingest.options import LINE_BITS
 from streams.ingest.sightings import MEDIA, Sightings, Stamp
-from streams.ingest.traffic import DECIMAL, times_ms
+from streams.ingest.traffic import floats, times_ms
 
 SAME_POLL_MS = 10_000
 TIME_BITS, SERIES_BITS = 43, 22
@@ -81,9 +79,7 @@ class Points:
     def add_point(
         self, series: Labels, metrics: tuple[Meaning, ...], time: Any, values: Iterable[Any], position: int
     ) -> None:
-        self._rows[metrics].append(
-            (self.numbers.setdefault(series, len(self.numbers)), time, position, *values)
-        )
+        self._rows[metrics].append((self.number(series), time, position, *values))
 
     def add_points(
         self,
@@ -255,20 +251,15 @@ class Points:
         return rows[kept], sent[kept]
 
     def _add_traffic(self, series: list[Labels], pairs: list[Pair]) -> None:
-        routers, interfaces, meshes, indices, types, peers, stations = (
-            list(map(attrgetter(name), series))
-            for name in ("router", "interface", "mesh", "if_index", "if_type", "peer", "station")
-        )
+        routers, interfaces, meshes, indices, types, peers, stations, *_ = zip(*series, strict=True)
         is_kept = np.ones(len(series), bool)
         if any(stations):
             # Only a router's share of a radio is kept, and never a client's.
             owner = (self.addresses or AddressBook()).owner
-            peers = [owner(mac) if mac else peer for mac, peer in zip(stations, peers, strict=True)]
+            peers = tuple(owner(mac) if mac else peer for mac, peer in zip(stations, peers, strict=True))
             is_kept = np.array([peer is not None for peer in peers])
-        texts, codes = (
-            {"interface": interfaces, "mesh": meshes, "peer": peers},
-            {"if_index": indices, "if_type": types},
-        )
+        texts = {"interface": interfaces, "mesh": meshes, "peer": peers}
+        codes = {"if_index": indices, "if_type": types}
         texts = {"node_id": routers} | {name: one for name, one in texts.items() if any(one)}
         labels = {name: pa.array(one, pa.string()).dictionary_encode() for name, one in texts.items()}
         labels |= {name: pa.array(one, pa.int64()) for name, one in codes.items() if any(one)}
@@ -367,18 +358,6 @@ class Uptimes:
         found = self.seconds[nearest] + later_ms / 1000
         usable = (self.owners[owner] == owners) & (np.abs(later_ms) <= SAME_POLL_MS)
         return np.where(usable & (found >= 0) & (found <= 1e9), found, np.nan)
-
-
-def floats(column: pa.ChunkedArray) -> Floats:
-    """NaN for an absent value, and infinity for one that is no number."""
-    if not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
-        column = column.cast(pa.string())
-        try:
-            column = column.cast(pa.float64())
-        except pa.ArrowInvalid:
-            column = pc.if_else(pc.match_substring_regex(column, f"{DECIMAL}|^NaN$"), column, "inf")
-    values: Floats = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-    return values
 
 
 def exact(column: pa.ChunkedArray, values: Floats, usable: Mask) -> NDArray[np.uint64]:

@@ -33,8 +33,6 @@ class Source:
     """When the file was written or the endpoint polled."""
     node_id: str | None = None
     polled: bool = False
-    overrules_clock: bool = False
-    """Whether the poll's time stands in for the router's own, too."""
 
 
 class Telemetry:

@@ -80,12 +80,16 @@ def distinct(column: pa.ChunkedArray) -> tuple[Ints, pa.Array]:
     return array.indices.to_numpy().astype(np.int64), array.dictionary.cast(pa.string()).fill_null("")
 
 
-def numbers(column: pa.ChunkedArray) -> Floats:
-    """NaN stands for an absent value, and -1 for one that is no number."""
+def floats(column: pa.ChunkedArray) -> Floats:
+    """NaN stands for an absent value, and infinity for one that is no number."""
     if not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
-        text = column.cast(pa.string())
-        column = pc.if_else(pc.match_substring_regex(text, DECIMAL), text, "-1")
-    values: Floats = column.cast(pa.float64(), safe=False).to_numpy()
+        column = column.cast(pa.string())
+        try:
+            column = column.cast(pa.float64())
+        except pa.ArrowInvalid:
+            is_number = pc.match_substring_regex(column, f"{DECIMAL}|^[+-]?nan$", ignore_case=True)
+            column = pc.if_else(is_number, column, "inf")
+    values: Floats = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     return values
 
 
@@ -109,7 +113,7 @@ def times_ms(column: pa.ChunkedArray) -> Ints:
         stamps = column.cast(pa.timestamp("ms", column.type.tz), safe=False).cast(pa.int64())
         return np.asarray(stamps.fill_null(0))
     if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
-        values = numbers(column)
+        values = floats(column)
         values = np.where(np.abs(values) < 1e20, values, 0)
         unit_ms = np.take(UNIT_MS, np.searchsorted(UNIT_BOUNDS, values, "right"))
         time_ms: Ints = np.rint(values * unit_ms).astype(np.int64)
@@ -162,7 +166,7 @@ class TrafficTable:
         """A single NaN stands for a whole column that is absent."""
         if name not in self.table.column_names:
             return np.full(1, np.nan)
-        values = numbers(self.table[name])
+        values = floats(self.table[name])
         self.clean &= ~((values < 0) | (values > UPPER[name]))
         return values
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from itertools import repeat
+from itertools import product, repeat
 from typing import Any
 
 import msgspec
@@ -25,8 +25,8 @@ from streams.ingest.tables.records import TableReader
 from streams.ingest.tables.sheet import Sheet
 from streams.ingest.telemetry import Document, Telemetry
 
-PLAIN_FIELDS = r"^[\w.]+=-?\d{1,18}(i|\.\d+)?(,[\w.]+=-?\d{1,18}(i|\.\d+)?)*$"
-"""Only numbers, and no escapes."""
+PLAIN_END = r"^[\w.]+=-?\d{1,18}(i|\.\d+)?(,[\w.]+=-?\d{1,18}(i|\.\d+)?)* [1-8]\d{0,18}$"
+"""Fields that are only numbers, with no escapes, and a time."""
 FEWEST_FOR_COLUMNS = 200
 LONGEST_CACHED = 1_024
 """Longer tags are read anew each time, so that no producer can fill the memory with them."""
@@ -175,9 +175,11 @@ def line_ends(data: bytes) -> Ints:
 
 def slices(data: bytes, starts: Ints, ends: Ints) -> pa.Array:
     """Arrow's strings adjoin, so the stretches between these are strings too, and are then left out."""
-    buffers = [None, pa.py_buffer(np.column_stack([starts, ends]).ravel()), pa.py_buffer(data)]
-    adjoining = pa.Array.from_buffers(pa.large_binary(), 2 * len(starts) - 1, buffers)
-    return adjoining.take(np.arange(0, len(adjoining), 2))
+    offsets = np.zeros(2 * len(starts) + 1, np.int64)
+    offsets[1::2], offsets[2::2] = starts, ends
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+    adjoining = pa.Array.from_buffers(pa.large_binary(), 2 * len(starts), buffers)
+    return adjoining.take(np.arange(1, len(adjoining), 2))
 
 
 def add_lines(data: bytes, ends: Ints, positions: Ints, telemetry: Telemetry) -> None:
@@ -206,51 +208,52 @@ def parse_key(key: bytes) -> tuple[Labels, int]:
     return series, OWN_MEASUREMENTS.index(name) if name in OWN_MEASUREMENTS else 0
 
 
-def split_plain(data: bytes, starts: Ints, ends: Ints) -> tuple[Ints, pa.Array, pa.Array, pa.Array]:
-    """The lines with three parts and plain fields, and those parts: measurement with tags, fields, time."""
+def plain_lines(data: bytes, starts: Ints, ends: Ints) -> tuple[Ints, Ints, Ints]:
+    """Which lines need no parser but for their tags, and where their two spaces are."""
     spaces = places_of(" ", data)
     after = np.searchsorted(spaces, ends)
     rows = np.flatnonzero((np.diff(after, prepend=0) == 2) & (ends - starts <= LONGEST_CACHED))
-    if not len(rows):
-        return rows, None, None, None
-    first, second = spaces[after[rows] - 2], spaces[after[rows] - 1]
-    keys = slices(data, starts[rows], first)
-    fields, times = slices(data, first + 1, second), slices(data, second + 1, ends[rows])
-    is_plain = pc.and_(
-        pc.match_substring_regex(fields, PLAIN_FIELDS), pc.match_substring_regex(times, r"^[1-8]\d{0,18}$")
-    )
-    keys, fields, times = (part.filter(is_plain) for part in (keys, fields, times))
-    fields, times = fields.view(pa.large_string()), times.view(pa.large_string()).cast(pa.int64())
-    return rows[np.asarray(is_plain)], keys.dictionary_encode(), fields, times
+    rest = slices(data, spaces[after[rows] - 2] + 1, ends[rows])
+    rows = rows[np.asarray(pc.match_substring_regex(rest, PLAIN_END))]
+    return rows, spaces[after[rows] - 2], spaces[after[rows] - 1]
 
 
 def add_plain_lines(data: bytes, starts: Ints, ends: Ints, positions: Ints, telemetry: Telemetry) -> Ints:
-    """Take the bulk of a feed with no loop over its lines, and return which lines those were."""
-    rows, keys, field_sets, times = split_plain(data, starts, ends)
+    """Take the bulk of a feed with no loop over its lines, and return which lines those were.
+
+    net,host=a,interface=eth0 bytes_recv=12i,bytes_sent=34i 1717200000
+    key                      ^first     ^equals            ^second
+                                            ^stop
+    """
+    rows, first, second = plain_lines(data, starts, ends)
     if not len(rows):
         return rows
+    keys = slices(data, starts[rows], first).dictionary_encode()
     known = list(map(parse_key, keys.dictionary.to_pylist()))
-    labels, kinds = [one[0] for one in known], [one[1] for one in known]
-    series, kind = np.array([telemetry.points.number_all(labels), np.fromiter(kinds, int)])[:, keys.indices]
-    fields = pc.split_pattern(field_sets, ",")
-    line, sides = pc.list_parent_indices(fields).to_numpy(), pc.split_pattern(fields.flatten(), "=")
-    names = pc.list_element(sides, 0).dictionary_encode()
-    codes, is_plain, wanted = names.indices.to_numpy(), kind != MALFORMED, []
-    for code, name in enumerate(names.dictionary.to_pylist()):
+    series = telemetry.points.number_all([one[0] for one in known])[keys.indices]
+    kind = np.array([one[1] for one in known])[keys.indices]
+    times = slices(data, second + 1, ends[rows]).view(pa.large_string()).cast(pa.int64())
+
+    fields = slices(data, first + 1, second + 1).buffers()[2][: (second - first).sum()]
+    signs = np.frombuffer(fields, np.uint8)
+    equals, stops = places_of("=", fields), np.flatnonzero((signs == ord(",")) | (signs == ord(" ")))
+    line = np.cumsum(is_last := signs[stops] == ord(" ")) - is_last
+    names = slices(fields, np.concatenate([[0], stops[:-1] + 1]), equals).dictionary_encode()
+    codes, is_plain, wanted = names.indices.to_numpy(), kind != MALFORMED, {}
+    for code, name in enumerate(map(bytes.decode, names.dictionary.to_pylist())):
         if name in LABEL_FIELDS or any(metrics_of(one, (name,))[0] for one in OWN_MEASUREMENTS):
-            entries = np.flatnonzero(codes == code)
+            entries = wanted[name] = np.flatnonzero(codes == code)
             # Labels among the fields, or a field that is repeated, need a closer look.
-            is_plain[line[entries if name in LABEL_FIELDS else entries[1:][np.diff(line[entries]) == 0]]] = (
-                False
-            )
-            wanted.append((name, entries))
-    for name, entries in wanted:
-        for place, measurement in enumerate(OWN_MEASUREMENTS):
-            chosen = entries[(is_plain & (kind == place))[line[entries]]]
-            for metric in metrics_of(measurement, (name,))[1] if len(chosen) else ():
-                values, at = pc.ascii_rtrim(sides.values.take(2 * chosen + 1), "i"), line[chosen]
-                telemetry.points.add(series[at], times.take(at), {metric: values}, positions[rows[at]])
-    return rows[np.flatnonzero(is_plain)]
+            odd = entries if name in LABEL_FIELDS else entries[1:][np.diff(line[entries]) == 0]
+            is_plain[line[odd]] = False
+    for (name, entries), (place, measurement) in product(wanted.items(), enumerate(OWN_MEASUREMENTS)):
+        chosen = entries[(is_plain & (kind == place))[line[entries]]]
+        for metric in metrics_of(measurement, (name,))[1] if len(chosen) else ():
+            at, stop = line[chosen], stops[chosen]
+            values = slices(fields, equals[chosen] + 1, stop - (signs[stop - 1] == ord("i")))
+            columns = {metric: values.view(pa.large_string())}
+            telemetry.points.add(series[at], times.take(at), columns, positions[rows[at]])
+    return rows[is_plain]
 
 
 def is_influx_answer(sample: dict[str, Any]) -> bool:

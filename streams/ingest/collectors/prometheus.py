@@ -16,8 +16,8 @@ from streams.ingest.lookback import is_fresh
 from streams.ingest.loose import column_of, dig, listed, mapping, number, objects, text
 from streams.ingest.names import COUNTERS, Meaning, metric_named
 from streams.ingest.options import Unreadable
-from streams.ingest.points import floats
 from streams.ingest.telemetry import Document, Telemetry
+from streams.ingest.traffic import floats
 
 SAMPLE = re.compile(
     rb'# (TYPE|HELP) \w+ |(((node|wifi|snmp)_|if[A-Z]|sysUpTime)\w*(\{.*\})?|\w+\{\w+=".*\}) +[-+\d]'
@@ -164,7 +164,7 @@ def name_router(metrics: list[Metric], boot_s: float | None, telemetry: Telemetr
 def trusted(clock_s: float | None, telemetry: Telemetry) -> float | None:
     """Most routers have no battery for their clock, and some meshes no time server."""
     source = telemetry.source
-    if source.overrules_clock:
+    if source.polled and telemetry.options.poll_time:
         return None
     if source.polled and source.time_ms and clock_s and abs(clock_s - source.time_ms / 1000) > MAX_SKEW_S:
         telemetry.warn(f"its clock is over {MAX_SKEW_S} s off this machine's: set it, or pass --poll-time")

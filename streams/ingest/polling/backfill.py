@@ -4,7 +4,7 @@ import asyncio
 import re
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar
 
 import aiohttp
 
@@ -89,14 +89,6 @@ class QueryApi:
             raise TooMuch(str(error), error.status)
 
 
-class Archive(Protocol):
-    lacks: ClassVar[str]
-    """What to say if it holds no traffic."""
-
-    async def read(self, start_s: int, end_s: int, step_s: int, telemetry: Telemetry) -> None:
-        """Tell `telemetry` of the steps from `start_s` to `end_s`."""
-
-
 @dataclass
 class PrometheusArchive:
     api: QueryApi
@@ -161,32 +153,31 @@ class InfluxArchive:
             raise TooMuch("it cuts its answers short: raise its max-row-limit")
         return answer
 
+    async def find_fields(self) -> None:
+        """Operators rename measurements, so only their fields show which hold traffic."""
+        for series in objects((await self.query("SHOW FIELD KEYS"))["results"][0].get("series")):
+            names = {text(row[0]) for row in listed(series.get("values")) if listed(row)}
+            meant = {name: metric.field for name in names if (metric := metric_named(name))}
+            wanted = {name for name in meant if meant[name] in self.WANTED} | names & LABEL_FIELDS
+            if wanted and (COUNTERS & set(meant.values()) or series.get("name") in ("system", "snmp")):
+                self.fields[text(series.get("name"))] = sorted(wanted)
+
     async def read(self, start_s: int, end_s: int, step_s: int, telemetry: Telemetry) -> None:
-        # Operators rename measurements, so only their fields show which hold traffic.
-        for series in (
-            () if self.fields else objects((await self.query("SHOW FIELD KEYS"))["results"][0].get("series"))
-        ):
-            names = {
-                text(row[0]): metric_named(text(row[0]))
-                for row in listed(series.get("values"))
-                if listed(row)
-            }
-            wanted = {
-                name: metric.field for name, metric in names.items() if metric and metric.field in self.WANTED
-            }
-            if COUNTERS & set(wanted.values()) or series.get("name") in ("system", "snmp"):
-                self.fields[text(series.get("name"))] = sorted(wanted.keys() | names.keys() & LABEL_FIELDS)
-        span = f"time >= {start_s}s AND time < {end_s + step_s}s" + (
-            f" AND ({self.match})" if self.match else ""
-        )
+        if not self.fields:
+            await self.find_fields()
+        condition = f" AND ({self.match})" if self.match else ""
+        span = f"time >= {start_s}s AND time < {end_s + step_s}s{condition}"
         answers = [
             await self.query(
                 f"SELECT {', '.join(map(quoted, names))} FROM {quoted(measurement)} WHERE {span} GROUP BY *"
             )
             for measurement, names in self.fields.items()
-            if names
         ]
         read_influx_answer([(telemetry.position, answer) for answer in answers], telemetry)
+
+
+Archive = PrometheusArchive | InfluxArchive
+"""Its `read` tells of the steps from `start_s` to `end_s`, and `lacks` is what to say if there were none."""
 
 
 def quoted(name: str) -> str:

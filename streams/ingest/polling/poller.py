@@ -77,11 +77,8 @@ class Poller:
         began = time.time()
         try:
             data, written_ms = await fetch(self.session, endpoint.url)
-            midway_ms, overrules_clock = (
-                round((began + time.time()) * 500),
-                bool(self.resolver.options.poll_time),
-            )
-            polled = Source(endpoint.name, midway_ms, endpoint.node_id, True, overrules_clock)
+            midway_ms = round((began + time.time()) * 500)
+            polled = Source(endpoint.name, midway_ms, endpoint.node_id, polled=True)
             # Dated by each poll, the counters of a file that is no longer written would read as no traffic.
             source = polled if written_ms is None else Source(endpoint.name, written_ms)
             await self.off_loop(lambda: self.reader.add_reply(data, source))

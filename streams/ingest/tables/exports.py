@@ -13,14 +13,13 @@ from streams.ingest.lookback import is_fresh
 from streams.ingest.names import COUNTERS, PORT, RATES, Meaning, field_of, fold
 from streams.ingest.namesakes import ORIGIN
 from streams.ingest.options import Options, Unreadable
-from streams.ingest.points import floats
 from streams.ingest.tables.dates import read_dates
 from streams.ingest.tables.measures import Measure, is_influx, measures_of, metric_columns
 from streams.ingest.tables.numbers import first_number, read_numbers, upright
 from streams.ingest.tables.sheet import Sheet, group_rows, is_text, texts_at
 from streams.ingest.tables.tidy import Found, time_column
 from streams.ingest.telemetry import Telemetry
-from streams.ingest.traffic import times_ms
+from streams.ingest.traffic import floats, times_ms
 
 LABELS = ("node_id", "agent", "site", "interface", "if_index", "if_type", "mesh", "peer", "source", "target")
 TAG = re.compile(r"((?:[^,=\\]|\\.)+)=((?:[^,\\]|\\.)*)")
