@@ -85,7 +85,7 @@ def wide_time_column(table: pa.Table) -> int | None:
     others = [column for at, column in enumerate(schema) if at not in times[:1]]
     # A router may well be called "host" or "source", but then its column holds rates, not names.
     names_routers = any(
-        column.name == "node_id"
+        column.name in ("node_id", "bps", "rx_bps", "rx_bytes")
         or (field_of(column.name) in ("node_id", "source") and not pa.types.is_floating(column.type))
         for column in others
     )

@@ -18,6 +18,7 @@ from models.context import DAY, Horizon
 from streams.batch import Batch, Readings, Refusal
 from streams.errors import MeshcastError, MeshcastWarning
 from streams.ingest.inputs import Inputs, read_inputs
+from streams.ingest.names import scale_of
 from streams.ingest.options import CHOICES, FORMATS, LINE_BITS, Options
 from streams.ingest.sightings import UNKNOWN_NEIGHBOR
 from streams.rounds.mesh import Mesh
@@ -98,6 +99,8 @@ class Recording:
                 raise MeshcastError(
                     f"{name} cannot be {options[name]!r}: choose one of {', '.join(choices)}."
                 )
+        if options.get("unit") and not scale_of(options["unit"], "bps"):
+            raise MeshcastError(f"The unit {options['unit']!r} is unknown: give one such as Mbit/s or B/s.")
         if options.get("inventory") is not None:
             options["inventory"] = Path(options["inventory"])
         settings, chosen = Settings.from_environment(), Options(**options)
@@ -116,6 +119,8 @@ class Recording:
                 warn(f"{apart}, so windows of {fitting_s} s are used, not of {window_s} s.")
                 return replace(self, settings=self.settings.model_copy(update={"window_s": fitting_s}))
             warn(f"{apart}, and windows {window_s} s: set MESHCAST_WINDOW_S, or window_s, to {fitting_s}.")
+        elif horizon != DAY and polling_s >= 1.25 * 3600:
+            warn(f"Readings are about {polling_s:.0f} s apart, which is too rare for a useful forecast.")
         if horizon == DAY and (3600 % window_s or polling_s >= 1.25 * 3600):
             raise MeshcastError("The day ahead needs windows that divide an hour, and a reading every hour.")
         return self

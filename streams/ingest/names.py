@@ -89,7 +89,7 @@ SYNONYMS = {
     "longitude": "lon lng long",
     "neighbors": "neighbours",
     "aliases": "alias",
-    "metric": "field series",
+    "metric": "field series item itemname legend",
     "value": "",
 }
 SPELLINGS = {field.replace("_", ""): Meaning(field) for field in sorted(FIELDS | SYNONYMS.keys())}
@@ -138,7 +138,7 @@ WITH_UNIT = re.compile(r"(.+?)[\s_(\[]+([^\s(\[]+?(?: per second)?)[)\]]?")
 PORT = re.compile(
     r"(?:eth|ether|en[ops]|wlan|wl[ops]|phy|ath|sfp|vlan|bond|bat|br|wg|tun|gi|te)\d\S*"
     r"|(?:br|ge|xe|sfp|pppoe)-\S+"
-    r"|[lw]an\d*|lo|mesh0|\w*ethernet\d\S*",
+    r"|[lw]an\d*|lo|mesh0|port ?\d+|\w*ethernet\d\S*",
     re.IGNORECASE,
 )
 """The names that systems give their ports."""
@@ -192,6 +192,10 @@ def meaning(heading: str) -> Meaning | None:
 def field_of(heading: str) -> str:
     sense = meaning(heading)
     return sense.field if sense else ""
+
+
+def is_direction(word: str) -> bool:
+    return QUANTITY.get(word.strip().lower()) in ("rx_bps", "tx_bps")
 
 
 def scale_of(unit: str, field: str) -> float | None:

@@ -232,7 +232,9 @@ class Points:
         first, end = np.searchsorted(tx_keys, rx_keys), np.searchsorted(tx_keys, rx_keys, "right")
         repeat = np.arange(len(rx)) - np.searchsorted(rx_keys, rx_keys)
         zero = np.zeros(1, tx.value.dtype)
-        sent = np.append(tx.value, zero)[np.where(end > first, np.minimum(first + repeat, end - 1), -1)]
+        partner = np.minimum(first + repeat, end - 1)
+        partner[end == first] = -1
+        sent = np.append(tx.value, zero)[partner]
         lone = ~np.isin(tx_keys, rx_keys)
         if (end > first).all() and not lone.any():
             return rx, sent
@@ -344,7 +346,8 @@ class Uptimes:
             values = values[np.lexsort((values.time_ms, values.series))]
             gained, passed = np.diff(values.value), np.diff(values.time_ms) / 1000
             counts = (np.diff(values.series) == 0) & (gained > 0) & (passed > 0)
-            votes = np.bincount(values.series[1:], counts * np.sign(gained - 10 * passed), len(self.router))
+            is_fast = counts * np.sign(gained - 10 * passed)
+            votes = np.bincount(values.series[1:], is_fast, len(self.router))
             scales = np.where(votes == 0, metric.scale or 1, np.where(votes > 0, 0.01, 1))
             values.value = values.value * scales[values.series]
         return values

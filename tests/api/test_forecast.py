@@ -132,6 +132,9 @@ def test_a_bad_row_is_a_warning_and_costs_nothing_else(long):
         (lambda: meshcast.forecast(TRAFFIC, origin="2023-01-01"), "no traffic in the two weeks before"),
         (lambda: meshcast.forecast(steady(9, a=1)[["a", "a"]]), "columns are called 'a'"),
         (lambda: meshcast.forecast(TRAFFIC, dates="us"), "dates cannot be 'us'"),
+        (lambda: meshcast.forecast(TRAFFIC, unit="x"), "unit 'x' is unknown"),
+        (lambda: meshcast.forecast(TRAFFIC, links=LINKS), "'links' is no option"),
+        (lambda: meshcast.forecast(steady(9, a=1).assign(b=True)), "'b' holds something other than numbers"),
         (lambda: meshcast.forecast(TRAFFIC, window_s=7), "whole number of windows"),
         (lambda: meshcast.forecast(TRAFFIC, LINKS).what_if(("a", "b")), "as a pair"),
         (lambda: meshcast.forecast(TRAFFIC, LINKS).what_if(fail_routers=["z"]), "no router called 'z'"),
@@ -262,3 +265,19 @@ def test_a_long_input_that_is_held_in_narrow_columns_loses_no_digit(monkeypatch)
     )
     for inputs in ((small, small.assign(node_id="twin")), (small, large), (large, small)):
         assert meshcast.windows(*inputs).rx_bps.tolist() == [8] * 8
+
+
+@pytest.mark.parametrize(
+    ("reshape", "options"),
+    [
+        (lambda rates: rates.to_frame(7.0), {}),
+        (lambda rates: rates.to_frame(7).stack(), {}),
+        (lambda rates: rates.rename(None), {"node_id": "7"}),
+        (lambda rates: rates.to_frame("bps").assign(router=7.0), {}),
+    ],
+    ids=["float heading", "stacked", "unnamed series", "float ids"],
+)
+def test_what_pandas_makes_of_a_table_keeps_its_router(reshape, options):
+    rates = pd.Series(8e6, pd.date_range("2024-06-01", periods=4, freq="5min", tz="UTC"))
+    windows = meshcast.windows(reshape(rates), **options)
+    assert (windows["node_id"].tolist(), windows["total_bps"].tolist()) == (["7"] * 4, [8e6] * 4)

@@ -219,6 +219,7 @@ def test_one_direction_alone_is_refused_as_that(read):
         ("Roof North - wan - {}", "Roof North", "wan"),
         ("roof-1: uplink ({})", "roof-1", "uplink"),
         ("Drive in: Interface ge-0/0/1(to the inn): Bits {}", "Drive in", "ge-0/0/1"),
+        ("city-limit eth0 (avg {})", "city-limit", "eth0"),
         ("drive-in {}", "drive-in", None),
         ("roof-1_{}", "roof-1", None),
         ("roof-1.lan {}", "roof-1.lan", None),
@@ -360,3 +361,25 @@ def test_a_zone_s_abbreviations_settle_the_hour_that_comes_twice(read):
     rows = "".join(f"2024-11-03 01:30:00 {zone},ap,8\n" for zone in ("EST", "EDT"))
     records = read(f"timestamp,node_id,bps\n{rows}", timezone="America/New_York").records
     assert sorted(one["timestamp"] // 1000 for one in records) == [1_730_611_800, 1_730_615_400]
+
+
+@pytest.mark.parametrize(
+    ("headings", "cells"),
+    [
+        ("ap rx,ap tx,ap clients,ap: ICMP ping,Limit,Total in,Total out", "2000000,1,12,1,9,2000000,1"),
+        ("ap Port 1 in,ap Port 1 out,ap Port 2 in,ap Port 2 out", "500000,1,1500000,1"),
+        ("In: ap eth0 (uplink in town),Out: ap eth0 (uplink in town)", "2000000,1"),
+        ('"{{host=ap, type=rx}}","{{host=ap, type=tx}}"', "2000000,1"),
+        ("host,type,Value", "ap,rx,2000000\n{t},ap,tx,1"),
+        ("host,item,value", "ap,Interface e0(): Bits received,2000000\n{t},ap,Interface e0(): Bits sent,1"),
+    ],
+)
+def test_following_the_advice_to_pass_a_unit_makes_no_router_of_a_panel_s_other_series(read, headings, cells):
+    content = table(f"Time,{headings}".format(), f"{{t}},{cells}", range(3))
+    assert read(content, unit="bit/s").rates() == {"ap": TWO}
+
+
+def test_two_unnamed_results_of_one_query_are_refused_and_neither_is_dropped(read):
+    content = table("Time,net.derivative {host: ap},net.derivative_1 {host: ap}", "{t},8 Mb/s,2 Mb/s")
+    with pytest.raises(MeshcastError, match="name the router, the port and the direction"):
+        read(content)

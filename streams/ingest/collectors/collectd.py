@@ -18,13 +18,16 @@ RATES = Meaning("rx_bps", 8), Meaning("tx_bps", 8)
 ORDERS = (["rx", "tx"], ["tx", "rx"])
 LEVELS = {"signal_power": "signal_dbm", "signal_noise": "noise_dbm"}
 
+Reading = tuple[int, dict[str, Any], list[Any]]
+"""A position, the value list there, and its received and sent values."""
+
 
 def is_collectd(sample: dict[str, Any]) -> bool:
     return "values" in sample and "plugin" in sample
 
 
 def read_collectd(documents: Sequence[Document], telemetry: Telemetry) -> None:
-    octets: dict[str, list[tuple[int, dict[str, Any], list[Any]]]] = defaultdict(list)
+    octets: dict[str, list[Reading]] = defaultdict(list)
     batched, add = any(len(listed(document)) > 1 for _, document in documents), telemetry.points.add_point
     for entry in telemetry.each(documents):
         host, kind, values = text(entry.get("host")), text(entry.get("type")), listed(entry.get("values"))

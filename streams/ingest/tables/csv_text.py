@@ -21,7 +21,7 @@ from streams.ingest.tables.sheet import Conventions, Sheet
 SEPARATORS = ",;\t|"
 MAX_TITLE_LINES = 50
 MAX_HEADER_BYTES = 4 << 20
-TITLE_UNIT = re.compile(rb"\b(bits|bytes) per second\b", re.IGNORECASE)
+TITLE_UNIT = re.compile(rb"\b(bits?|bytes?)( per second|/s|/sec)\b", re.IGNORECASE)
 """Cacti gives the unit above the headings."""
 
 Refuse = Callable[[int, str, str], None]

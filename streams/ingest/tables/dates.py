@@ -111,7 +111,7 @@ def settle_repeated_hour(
 
 def zone_of(name: str | None) -> tzinfo:
     try:
-        return ZoneInfo(name) if name else UTC
+        return ZoneInfo(str(name)) if name else UTC
     except ZoneInfoNotFoundError, ValueError, OSError:
         raise Unreadable(f"--timezone {name!r} is unknown: give a name such as Europe/Berlin") from None
 

@@ -11,7 +11,17 @@ import unicodedata
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from streams.ingest.names import COUNTERS, PORT, TRAFFIC, Meaning, meaning, metric_named, scale_of
+from streams.ingest.names import (
+    COUNTERS,
+    PORT,
+    TRAFFIC,
+    Meaning,
+    field_of,
+    is_direction,
+    meaning,
+    metric_named,
+    scale_of,
+)
 
 TOTAL = Meaning("bps", None)
 MAX_LEGEND = 1_024
@@ -20,7 +30,8 @@ LABEL = re.compile(r'([\w.]+)\s*[=:]\s*(?:"((?:[^"\\]|\\.)*)"|([^,}]*))')
 BARE_LABELS = re.compile(r"\b\w+=[^\s,]+(, ?\w+=[^\s,]+)*")
 NOT_TRAFFIC = re.compile(
     r"(?<![a-z])(packets|pkts|pps|errors|errs|drops|dropped|discard(s|ed)|percentile|utili[sz]ation"
-    r"|(uni|multi|broad)cast)(?![a-z])|%|\((max(imum)?|min(imum)?|peak|volume|raw)\)",
+    r"|(uni|multi|broad)cast)(?![a-z])|%|\((max(imum)?|min(imum)?|peak|volume|raw)\)"
+    r"|(?<![a-z-])(drop|queue|limit|threshold|capacity)(?![a-z-])",
     re.IGNORECASE,
 )
 SPEED = re.compile(r"speed(?![a-z-])", re.IGNORECASE)
@@ -51,6 +62,11 @@ JOINED_PORT = re.compile(
     rf"|(?:[:_]|-(?=(?:eth|ether|wlan|gi)\d)|\.(?!lan\b))(?=(?:{PORT.pattern})$))(?=[a-z])"
 )
 """`roof-1/eth0` is a router and a port, but `roof-1.lan` is a host's name."""
+NAME = re.compile(r"(?i)port \d+\b|\S+")
+NAMELESS = re.compile(r"(?i).|.*(value|derivative)(_\d)?|(net|snmp|interface)\.(mean|max|last)(_\d)?")
+"""What a query's result is called when nobody has named it."""
+DESCRIBED_PORT = re.compile(rf"(?i)\b({PORT.pattern}) \(([^()]+ [^()]+)\)")
+"""Several words in brackets describe the port before them, unless they say what is measured."""
 TWO_WORD_NAME = re.compile(r"[A-Z][a-z]+ ([A-Z][a-z]*|\d+)|[a-z]+ \d+")
 
 
@@ -81,9 +97,9 @@ def read_legend(heading: str) -> Legend | None:
         text = BARE_LABELS.sub(r"{\g<0>}", text, count=1)
     if braces := BRACES.search(text):
         labels = {key: quoted or bare.strip() for key, quoted, bare in LABEL.findall(braces[1])}
-        metric = metric_of(
-            f"{labels.pop('__name__', '')} {labels.pop('direction', '')} {BRACES.sub(' ', text)}"
-        )
+        ways = [key for key in labels if not field_of(key) and is_direction(labels[key])]
+        words = [labels.pop(key, "") for key in ("__name__", "direction", *ways)]
+        metric = metric_of(" ".join([*words, BRACES.sub(" ", text)]))
         return metric and Legend(labels, metric)
     if (known := metric_named(text)) or text == "up":  # Prometheus says so whether a scrape worked.
         return known and Legend({}, known)
@@ -91,6 +107,8 @@ def read_legend(heading: str) -> Legend | None:
     text = ZABBIX_PORT.sub(" ", text)
     if NOT_TRAFFIC.search(text):
         return None
+    if (port := DESCRIBED_PORT.search(text)) and FILLER.sub("", split_metric(port[2])[1]).strip():
+        text = text.replace(port[0], port[1])
     metric, rest = split_metric(RECEIVED.sub(" rx", SENT.sub(" tx", text)))
     if SPEED.search(text) and (metric or TOTAL).field == "bps":
         return None
@@ -101,7 +119,7 @@ def read_legend(heading: str) -> Legend | None:
         return metric and Legend(labels | {"node_id": " ".join(parts)}, metric)
     if metric and len(parts) == 1 and " " not in parts[0]:
         parts = JOINED_PORT.split(parts[0].removesuffix(".if_octets").removeprefix("collectd."), maxsplit=1)
-    words = parts[0].split() if len(parts) == 1 and not TWO_WORD_NAME.fullmatch(parts[0]) else parts
+    words = NAME.findall(parts[0]) if len(parts) == 1 and not TWO_WORD_NAME.fullmatch(parts[0]) else parts
     if labels := router_and_port(words, has_direction=bool(metric)):
         return Legend(labels, metric or TOTAL)
     return Legend({}, metric, " ".join(words)) if metric else Legend({}, TOTAL, heading.strip())
@@ -127,8 +145,7 @@ def metric_of(expression: str) -> Meaning | None:
     metric = split_metric(" ".join(words))[0]
     if metric and RATE_OF.search(expression):
         return as_rate(metric)
-    is_nameless = all(word.lower().endswith(("value", "derivative")) or len(word) == 1 for word in words)
-    return metric or (TOTAL if is_nameless else None)
+    return metric or (TOTAL if all(map(NAMELESS.fullmatch, words)) else None)
 
 
 def as_rate(metric: Meaning) -> Meaning:
@@ -147,7 +164,9 @@ def split_metric(text: str) -> tuple[Meaning | None, str]:
             if (metric := meaning(version[start:end])) and metric.field in TRAFFIC:
                 rest = f"{version[:start].rstrip(JOINTS)} {version[end:].lstrip(JOINTS)}".strip().strip("-")
                 metric = metric if version is text else as_rate(metric)._replace(scale=scale)
-                found.append(((metric.field != "bps", metric.scale is not None), metric, rest))
+                # In `In: uplink in town`, the direction is the word that stands by itself.
+                is_alone = version[start:end] in map(str.strip, SEPARATOR.split(version))
+                found.append(((metric.field != "bps", metric.scale is not None, is_alone), metric, rest))
     return max(found, key=lambda one: one[0])[1:] if found else (None, text)
 
 

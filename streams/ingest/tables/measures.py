@@ -19,6 +19,7 @@ from streams.ingest.tables.sheet import group_rows, texts_at
 from streams.ingest.tables.tidy import Found
 
 NAME_FULLY = "name the router, the port and the direction in each heading, as in `roof-1 eth0 tx`"
+SUMS = ("total", "sum")
 MEASURED = TRAFFIC | {"uptime", "uptime_s", "boot_s", "quality"}
 
 
@@ -64,25 +65,34 @@ def metric_columns(found: Found) -> list[pa.ChunkedArray]:
 def measures_of(found: Found, size: int, has_router: bool, unit: str | None) -> list[Measure]:
     names, values = metric_columns(found), found.get("value") or found.get("bps")
     measures = in_rows(names, *values[0]) if names and values else in_columns(found, size, has_router)
-    measures = [with_unit(one, unit) for one in measures if is_traffic(one, has_router)]
+    measures = [one for one in measures if is_traffic(one, has_router)]
     if is_influx(found) and "metric" in found:
         # A database's field names no port, so `traffic.mgmt_rx.bytes` is some other metric.
         measures = [one for one in measures if not one.legend.name]
-    fields = {one.metric.field for one in measures}
+    measures = without_asides([with_unit(one, unit) for one in measures])
     # Beside counters, or among a database's other metrics, a column called `In` is not worth a question.
-    if is_influx(found) or fields & COUNTERS:
+    if is_influx(found) or any(one.metric.field in COUNTERS for one in measures):
         measures = [one for one in measures if one.metric.scale or one.cells_have_unit]
-    # A total beside its own two directions adds nothing.
-    directed = {one.whose for one in measures if one.metric.field == "rx_bps"}
-    if fields >= {"rx_bps", "tx_bps"}:
-        measures = [
-            one for one in measures if one.metric.field != "bps" or one.whose not in {*directed, ("",)}
-        ]
     if not measures:
         raise NoTraffic(
             "no column or metric is known as traffic: call them rx_bytes and tx_bytes, or the like"
         )
     return without_twins(measures)
+
+
+def without_asides(measures: list[Measure]) -> list[Measure]:
+    """Leave out a panel's sum of its routers, and what it shows of a router beside its two directions."""
+    if any(one.legend.name.lower() not in ("", *SUMS) or one.legend.labels for one in measures):
+        measures = [one for one in measures if one.legend.name.lower() not in SUMS]
+    if not {one.metric.field for one in measures} >= {"rx_bps", "tx_bps"}:
+        return measures
+    directed = {("",), *(one.whose for one in measures if one.metric.field == "rx_bps")}
+    of_routers = tuple(f"{name}{joint}" for whose in directed for name in whose if name for joint in " :")
+    return [
+        one
+        for one in measures
+        if one.metric.field != "bps" or not (one.whose in directed or one.legend.name.startswith(of_routers))
+    ]
 
 
 def is_traffic(measure: Measure, has_router: bool) -> bool:

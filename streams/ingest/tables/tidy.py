@@ -9,7 +9,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from schemas.text import clean_label
-from streams.ingest.names import FIELDS, RATES, TRAFFIC, field_of, fold, if_type_of, meaning, rank, scale_of
+from streams.ingest.names import (
+    FIELDS,
+    RATES,
+    TRAFFIC,
+    field_of,
+    fold,
+    if_type_of,
+    is_direction,
+    meaning,
+    rank,
+    scale_of,
+)
 from streams.ingest.options import Options, Unreadable
 from streams.ingest.tables.dates import read_dates
 from streams.ingest.tables.numbers import read_numbers, upright
@@ -32,6 +43,11 @@ def columns_by_field(table: pa.Table) -> Found:
     ):
         # Outside Telegraf's tags, `index` is more often a row's number than a port's.
         found["" if fold(heading) == "index" else field_of(heading)].append((heading, column))
+    # In a long table, the column that says `rx` or `tx` may be called anything.
+    for pair in found.get("", ()) if found.keys() & {"value", "bps"} else ():
+        if is_text(pair[1]) and all(is_direction(cell or "") for cell in pair[1][:100].to_pylist()):
+            found["direction"].append(pair)
+            found[""] = [other for other in found[""] if other is not pair]
     return dict(found)
 
 
