@@ -105,10 +105,11 @@ def take_apart(topology: Topology, names: Mentions, clock_ms: int) -> dict[str, 
     }
     row, neighbors = topology.entries("neighbors")
     quality = np.asarray(neighbors.field("quality").fill_null(UNKNOWN_QUALITY))
+    unmeasured = np.all([np.isnan(each) for each in figures.values()], axis=0)
     pairs = [
         given(pair_key(router[row], names.neighbor), quality, router[row] != names.neighbor, time_ms[row]),
         given(pair | GAIN, topology.numbers("gain_dbi"), (names.peer > 0) & (names.peer != router)),
-        given(named | CHANNEL, zero, is_channel & np.isnan(np.stack([*figures.values()])).all(axis=0)),
+        given(named | CHANNEL, zero, is_channel & unmeasured),
         given(named | INTERFACE, names.interface.astype(np.float64), is_channel & (names.interface > 0)),
         given(named | PAIR_FIELDS.index("duplex"), topology.numbers("duplex")),
         *(given(measured | PAIR_FIELDS.index(name), values) for name, values in figures.items()),
