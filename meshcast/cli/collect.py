@@ -51,11 +51,8 @@ def run(args: argparse.Namespace) -> None:
     urls = dict.fromkeys(url for url in map(str.strip, args.urls + lines) if url and not url.startswith("#"))
     if not 0 < len(urls) <= MAX_ENDPOINTS:
         raise MeshcastError(f"Give from 1 to {MAX_ENDPOINTS:,} URLs, such as http://10.0.0.1:9100/metrics.")
-    endpoints, resolver, settings = (
-        list(map(Endpoint, urls)),
-        Resolver(options_of(args)),
-        Settings.from_environment(),
-    )
+    endpoints, resolver = list(map(Endpoint, urls)), Resolver(options_of(args))
+    settings = Settings.from_environment()
     # Every endpoint may hold a socket at once.
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     with suppress(ValueError):

@@ -15,7 +15,6 @@ from schemas.text import decode_json
 from streams.ingest.collectors.gluon import inflate
 from streams.ingest.collectors.influx import add_plain_json
 from streams.ingest.collectors.registry import JSON_FORMATS, TEXT_FORMATS, json_format
-from streams.ingest.decoder import UNDECODABLE
 from streams.ingest.loose import column_of
 from streams.ingest.options import FORMATS, MAX_ROWS, MAX_TEXT_BYTES, Options, Unreadable
 from streams.ingest.rows import field_for
@@ -29,7 +28,6 @@ UNKNOWN = f"it is in none of the known formats, which are {', '.join(FORMATS)}"
 TOO_LONG = f"it has a line or a JSON document of over {MAX_TEXT_BYTES >> 30} GiB: split it"
 JSON_START = re.compile(rb'^[ \t]*(\{\s*["}]|\[\s*[\[{\]])', re.MULTILINE)
 FENCE = re.compile(rb"^```.*", re.MULTILINE)
-OBJECT = msgspec.json.Decoder(dict)
 MAX_TITLE_LINES = 10
 HEAD_BYTES = 1 << 16
 PIECE_BYTES = 4 << 20
@@ -155,13 +153,9 @@ class Content:
     def format_of(self, document: Any, likely: str | None = None) -> str | None:
         if self.options.format:
             return self.options.format if self.options.format in JSON_FORMATS else None
-        if (
-            type(document) is dict
-            and "timestamp" in document
-            and ("node_id" in document or "source" in document)
-        ):
-            return None
-        return json_format(document, likely)
+        is_dated = type(document) is dict and "timestamp" in document
+        is_record = is_dated and ("node_id" in document or "source" in document)
+        return None if is_record else json_format(document, likely)
 
     def decode(self, head: bytes, pieces: Iterator[Document]) -> Iterator[Document]:
         """Yield each line's value if the text is JSON Lines, else its one value or its array's entries."""
@@ -204,22 +198,18 @@ class Content:
         return is_record and not (needs_care or b'"nodes"' in start or self.options.format in JSON_FORMATS)
 
     def decode_lines(self, pieces: Iterator[Document]) -> Iterator[Document]:
+        may_be_telegraf = self.options.format in (None, "telegraf")
         for first, piece in pieces:
             lines = piece.rstrip(b"\n").split(b"\n")
             positions = range(first, first + len(lines))
             if self.may_be_plain(piece) and add_plain(lines, first, self.telemetry.intake):
                 self.formats.add("json")
-            elif self.options.format in (None, "telegraf") and add_plain_json(
-                lines, positions, self.telemetry
-            ):
+            elif may_be_telegraf and add_plain_json(lines, positions, self.telemetry):
                 self.formats.add("telegraf")
             else:
                 yield from self.decode_some(lines, first)
 
-    def decode_some(self, lines: list[bytes], first: int) -> list[Document]:
-        with suppress(*UNDECODABLE):
-            return list(enumerate(map(OBJECT.decode, lines), first))
-        documents: list[Document] = []
+    def decode_some(self, lines: list[bytes], first: int) -> Iterator[Document]:
         for position, line in enumerate(lines, first):
             try:
                 value = decode_json(line)
@@ -228,9 +218,10 @@ class Content:
                     reason = f"The line is not valid JSON: {error}.".replace("line 1 ", "")
                     self.telemetry.intake.refuse(position, "bad_json", reason)
                 continue
-            is_several = type(value) is list and not self.format_of(value)
-            documents += ((position, entry) for entry in (value if is_several else [value]))
-        return documents
+            if type(value) is list and not self.format_of(value):
+                yield from ((position, entry) for entry in value)
+            else:
+                yield position, value
 
 
 def is_json(line: bytes) -> bool:

@@ -82,11 +82,7 @@ def read_side_file(path: Path, intake: Intake, base: int, options: Options, time
     for line, row in rows:
         records = [row | {"kind": kind, "timestamp": time_ms}]
         source, target = row.get("source"), row.get("target")
-        if (
-            kind == "channel"
-            and source
-            and target
-            and (row.get("mesh"), target, source, row.get("medium")) not in listed
-        ):
+        back = row.get("mesh"), target, source, row.get("medium")
+        if kind == "channel" and source and target and back not in listed:
             records.append(records[0] | {"source": target, "target": source})
         intake.add_records(records, [base + line] * len(records))

@@ -37,6 +37,9 @@ class Labels(NamedTuple):
         """The labels that may differ between series of one name."""
         return dict(self.others, agent=self.agent)
 
+    def with_default_router(self, node_id: str | None) -> Labels:
+        return self if self.router else self._replace(router=node_id or "")
+
     def qualified(self, keys: Iterable[str]) -> Labels:
         """Add these labels' values to the name that they tell apart: `ap (10.0.0.2)`."""
         extras, series = self.extras(), self

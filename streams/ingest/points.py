@@ -134,9 +134,8 @@ class Points:
             usable = np.isfinite(values) & (time_ms > 0)
             if metric.field in COUNTERS:
                 usable &= (values >= 0) & (values <= LARGEST_COUNT)
-            for row in (
-                np.flatnonzero(~usable & ~np.isnan(values)).tolist() if metric.field in TRAFFIC else ()
-            ):
+            is_faulty = ~(usable | np.isnan(values)) & (metric.field in TRAFFIC)
+            for row in np.flatnonzero(is_faulty).tolist():
                 name, cell = (metric.field, column[row]) if time_ms[row] > 0 else ("timestamp", times[row])
                 fault = (
                     f"{excerpt(cell.as_py())!r} is not a possible value" if cell.is_valid else "is missing"

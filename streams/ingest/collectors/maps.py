@@ -117,11 +117,7 @@ def read_olsr(documents: Sequence[Document], telemetry: Telemetry) -> None:
         }
         add_both_ways(at, {ends: quality for ends, quality in qualities.items() if quality != 0}, sightings)
         links, routes = objects(document.get("links")), objects(document.get("routes"))
-        own = (
-            config.get("mainIp")
-            or config.get("mainIpAddress")
-            or next((e.get("localIP") for e in links), None)
-        )
+        own = config.get("mainIp") or config.get("mainIpAddress") or (links and links[0].get("localIP"))
         own = text(own) or (telemetry.source.node_id or "").partition(":9090")[0]
         if routes and not own:
             telemetry.warn("its routes name no router: ask olsrd for /all, or pass --node-id")

@@ -216,18 +216,10 @@ def add_results(
     scraped_s = scraped_at(target, time_s, *points_of(scrape_times, targets, telemetry)[1:])
     is_dated = np.abs(time_s - scraped_s) <= STALEST_S
     is_new = (np.diff(index, prepend=-1) != 0) | (np.diff(scraped_s, prepend=np.nan) != 0)
-    kept = (
-        is_new
-        if is_dated.all()
-        else np.where(is_dated, is_new, is_fresh(target, index, time_s, value, is_counter))
-    )
+    kept = np.where(is_dated, is_new, is_dated.all() or is_fresh(target, index, time_s, value, is_counter))
     time_s, numbers = np.where(is_dated, scraped_s, time_s), []
     for _, metric in found:
-        series = (
-            metric.series
-            if metric.series.router
-            else metric.series._replace(router=telemetry.source.node_id or "")
-        )
+        series = metric.series.with_default_router(telemetry.source.node_id)
         describe(metric, series, float(time_s[0]), telemetry)
         numbers.append(telemetry.points.number(series))
     for meaning, wanted in meanings.items():

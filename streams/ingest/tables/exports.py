@@ -87,8 +87,7 @@ def add_export(
             series = identify(labels[code] + own, "instance" if own else "")
             if not (series.router or options.node_id or has_router):
                 raise Unreadable(no_router(measure, headings))
-            named = series if series.router else series._replace(router=options.node_id or "")
-            numbers[code] = telemetry.points.number(named)
+            numbers[code] = telemetry.points.number(series.with_default_router(options.node_id))
         by_metric[measure.metric].append((numbers[groups], measure))
     found_cells = [read_cells(metric, parts, sheet, options) for metric, parts in by_metric.items()]
     if any(one.metric.field in COUNTERS and (one.legend.labels or one.legend.name) for one in measures):

@@ -38,9 +38,8 @@ Found = dict[str, list[tuple[str, pa.ChunkedArray]]]
 
 def columns_by_field(table: pa.Table) -> Found:
     found: Found = defaultdict(list)
-    for heading, column in sorted(
-        zip(table.column_names, table.columns, strict=True), key=lambda c: rank(c[0])
-    ):
+    pairs = zip(table.column_names, table.columns, strict=True)
+    for heading, column in sorted(pairs, key=lambda pair: rank(pair[0])):
         # Outside Telegraf's tags, `index` is more often a row's number than a port's.
         found["" if fold(heading) == "index" else field_of(heading)].append((heading, column))
     # In a long table, the column that says `rx` or `tx` may be called anything.
