@@ -81,9 +81,14 @@ def test_a_repeat_is_found_among_many_ports():
     assert counted(polled(ports)) == ports.keys() - {"to-core"}
 
 
-def test_a_worker_corrects_the_windows_that_went_out_before_a_repeat_showed():
+@pytest.mark.parametrize(
+    "setup",
+    [SETUPS["switch"], lambda a, b, c, d: {"x": a / 50, "y": b / 50, "tunnel-road": c + d + 0.98 * (a + b)}],
+    ids=["repeat", "real port"],
+)
+def test_a_worker_corrects_the_windows_that_went_out_before_the_bytes_showed_what_counts(setup):
     real, live = loads(0, 4), Live()
-    records = polled(SETUPS["switch"](*real))
+    records = polled(setup(*real))
     for start in range(0, len(records), 5):
         live.send(records[start : start + 5])
         if start == 60:
