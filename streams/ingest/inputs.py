@@ -167,6 +167,7 @@ class InputReader:
             f"{names[0]}{f' and {len(names) - 1} more' if names[1:] else ''}: {message}."
             for message, names in self.telemetry.warnings.items()
         ]
+        warnings += self.telemetry.points.warnings
         warnings += (warning for batch in batches for warning in implausibilities(batch))
         if namesakes := self.resolver.addresses.namesakes:
             (_, name, port), labels = next(iter(namesakes.items()))

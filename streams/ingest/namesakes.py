@@ -4,7 +4,9 @@ Labels may differ for one series, too: two Prometheus servers scrape one router,
 So series of one name are kept apart only where their values show that they measure different things.
 """
 
+import re
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from itertools import pairwise
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
@@ -15,7 +17,7 @@ from schemas.columns import Floats, run_starts
 from streams.errors import MeshcastError
 from streams.ingest.addresses import AddressBook
 from streams.ingest.labels import Labels, is_of_port
-from streams.ingest.names import field_of, rank
+from streams.ingest.names import IF_TYPE, field_of, rank
 
 if TYPE_CHECKING:
     from streams.ingest.points import Pair
@@ -25,13 +27,19 @@ ORIGIN = "exported as"
 RATE_TOLERANCE, COUNTER_TOLERANCE = 0.05, 0.001
 ROUNDING = 0.01
 """Two exports of one series differ by no more, while a relay's two directions may differ by little more."""
+NO_ADDRESS = ("0.0.0.0", "::", "00:00:00:00:00:00")
+BORROWS_ADDRESS = re.compile(r"(br|bond|vlan|[lw]an).*|.*[._:]\d+", re.IGNORECASE)
+"""A bridge, bundle or VLAN has another port's MAC, and so have the sockets of a built-in switch."""
+DEVICE_TYPES = (None, IF_TYPE["ethernet"], IF_TYPE["wireless"])
 PORT_OF = attrgetter("interface", "if_index", "peer", "station")
 
 Track = tuple[bool, Floats]
 """Whether they are counters, and [(time, received, sent), reading] in order of time."""
 
 
-def tell_apart(series: list[Labels], pairs: list[Pair], addresses: AddressBook, now_ms: int) -> list[Labels]:
+def tell_apart(
+    series: list[Labels], pairs: list[Pair], addresses: AddressBook, now_ms: int, warnings: list[str]
+) -> list[Labels]:
     """Return the series under names that tell them apart, and enter each agent's address in the book."""
     # Most routers have the same labels on all their series, and so no namesake.
     variants = Counter(name[:2] for name in set(map(attrgetter("mesh", "router", "agent", "others"), series)))
@@ -44,15 +52,15 @@ def tell_apart(series: list[Labels], pairs: list[Pair], addresses: AddressBook, 
             ports[name][PORT_OF(series[number])].append(number)
     rivals = [group for router in ports.values() for group in router.values() if len(group) > 1]
     tracks = tracks_of([number for group in rivals for number in group], pairs) if rivals else {}
-    namesakes = addresses.namesakes
+    namesakes, doubts = addresses.namesakes, {}
     for name, router in ports.items():
-        # Two addresses, sites or other names are two routers, unless a port that both have shows otherwise.
-        places = [[places_of(series[number]) for number in group] for group in router.values()]
-        for key in sorted({key for port in places for one in port for key in one}, key=rank):
-            values = [{one[key] for one in port if key in one} for port in places]
-            if len(set().union(*values)) > 1 and max(map(len, values)) == 1:
+        for key, parts in divisions([[series[number] for number in group] for group in router.values()]):
+            if are_routers(key, parts):
                 namesakes.setdefault((*name, None), set()).add(key)
                 break
+            # Three or more ports with a value each are hardly as many routers with no port in common.
+            if len(parts) == 2 or min(map(len, parts)) > 1:
+                doubts.setdefault(name, key)
         for a, b in (pair for group in router.values() for pair in pairwise(group)):
             is_exported = ORIGIN in series[a].extras()
             if disagree(tracks[a], tracks[b], ROUNDING if is_exported else RATE_TOLERANCE):
@@ -61,15 +69,50 @@ def tell_apart(series: list[Labels], pairs: list[Pair], addresses: AddressBook, 
                 namesakes.setdefault((*name, None if of_router else series[a].interface), set()).update(
                     of_router or keys
                 )
+    if doubted := [(name[1], key) for name, key in doubts.items() if (*name, None) not in namesakes]:
+        warnings.append(
+            f"The ports of {doubted[0][0]!r}{' and others' * (len(doubted) > 1)} differ in {doubted[0][1]!r},"
+            " and count as one router's: if they belong to several routers, call that label `site`."
+        )
     for number, one in enumerate(series if namesakes else ()):
         for port in (one.interface, None):
             series[number] = series[number].qualified(namesakes.get((one.mesh, one.router, port), ()))
     return named_by_agent(series, addresses, now_ms)
 
 
+def divisions(ports: list[list[Labels]]) -> Iterator[tuple[str, list[list[Labels]]]]:
+    """Each label that divides one name's ports, with the ports of each of its values.
+
+    A port that has two values divides nothing: the label has changed, or else the port's readings decide.
+    """
+    labels = [list(map(places_of, port)) for port in ports]
+    for key in sorted(
+        {key for port in labels for one in port for key in one}, key=lambda key: (rank(key), key)
+    ):
+        values = [{one[key] for one in port if key in one} for port in labels]
+        parts = defaultdict(list)
+        for port, own in zip(ports, values, strict=True):
+            for value in own:
+                parts[value].append(port[0])
+        if len(parts) > 1 and max(map(len, values)) == 1:
+            yield key, list(parts.values())
+
+
+def are_routers(key: str, parts: list[list[Labels]]) -> bool:
+    """A place or another name is a router's. So is an address, if each is on several physical devices."""
+    if field_of(key) not in ("address", "mac"):
+        return field_of(key) in ("agent", "site", "node_id")
+    devices = ({one.interface for one in part if one.if_type in DEVICE_TYPES} for part in parts)
+    return all(sum(not BORROWS_ADDRESS.fullmatch(name) for name in names) > 1 for names in devices)
+
+
 def places_of(series: Labels) -> dict[str, str]:
-    """The labels that say where a router is, or what else it is called."""
-    places = {key: value for key, value in series.others if field_of(key) in ("site", "node_id")}
+    """The labels that may say where a router is, or what else it is called."""
+    places = {
+        key: value
+        for key, value in series.others
+        if key != ORIGIN and not is_of_port(key) and value not in NO_ADDRESS
+    }
     is_remote = series.agent and not series.agent.startswith(("localhost", "127."))
     return places | {"agent": series.agent} if is_remote else places
 

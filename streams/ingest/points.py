@@ -64,6 +64,7 @@ class Points:
         """Ports' names and types that came as metrics of their own."""
         self.files: set[int] = set()
         """The numbers of those that gave any value."""
+        self.warnings: list[str] = []
         self._values: dict[Meaning, list[Values]] = defaultdict(list)
         self._last_rows: tuple[Ints, ...] = (np.empty(0, np.int64),) * 3
         self._rows: dict[tuple[Meaning, ...], list[tuple[Any, ...]]] = defaultdict(list)
@@ -167,7 +168,9 @@ class Points:
                     self.describe(
                         series[number]._replace(if_type=int(if_type) if 0 < if_type < 999 else None)
                     )
-            series = tell_apart(self._described(series), pairs, self.addresses, self.intake.now_ms)
+            series = tell_apart(
+                self._described(series), pairs, self.addresses, self.intake.now_ms, self.warnings
+            )
         self._add_links(series)
         if pairs:
             self._add_traffic(series, pairs)

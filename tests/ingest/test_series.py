@@ -383,3 +383,29 @@ def test_two_unnamed_results_of_one_query_are_refused_and_neither_is_dropped(rea
     content = table("Time,net.derivative {host: ap},net.derivative_1 {host: ap}", "{t},8 Mb/s,2 Mb/s")
     with pytest.raises(MeshcastError, match="name the router, the port and the direction"):
         read(content)
+
+
+@pytest.mark.parametrize("router", ["host", "node_id"])
+@pytest.mark.parametrize(
+    ("label", "a", "b"),
+    [("ip", "10.0.0.1", "10.0.0.2"), ("mac", "02:00:00:00:00:01", "02:00:00:00:00:02"), ("rack", "1", "2")],
+)
+def test_namesakes_with_no_port_in_common_stay_apart(read, router, label, a, b):
+    rows = [f"{{t}},ap,{at},{port},{{n}},0" for at, port in ((a, "e0"), (a, "e1"), (b, "e2"), (b, "e3"))]
+    content = table(f"time,{router},{label},interface,rx_bytes,tx_bytes", "\n".join(rows))
+    assert read(content).rates() == {f"ap ({a})": FOUR, f"ap ({b})": FOUR}
+
+
+@pytest.mark.parametrize("label", ["ip", "mac", "shelf"])
+def test_a_label_that_may_be_each_port_s_own_splits_no_router_but_is_pointed_out(read, label):
+    ports = [snmp(f"sysName=ap,ifName=e{at},{label}=x{at}") for at in range(3)]
+    two, three = read("".join(ports[:2])), read("".join(ports))
+    assert (two.rates(), three.rates(), three.inputs.warnings) == ({"ap": FOUR}, {"ap": [6_000_000] * 3}, [])
+    assert f"ports of 'ap' differ in '{label}'" in two.inputs.warnings[0]
+
+
+def test_a_router_whose_address_changes_stays_one(read):
+    spells = ("10.0.0.1", [0, 1]), ("10.0.0.2", [2, 3])
+    lines = (snmp(f"sysName=ap,ifName=e{at},ip={ip}", polls=polls) for ip, polls in spells for at in (0, 1))
+    result = read("".join(lines))
+    assert (result.rates(), result.inputs.warnings) == ({"ap": FOUR}, [])

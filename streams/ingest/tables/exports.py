@@ -21,7 +21,8 @@ from streams.ingest.tables.tidy import Found, time_column
 from streams.ingest.telemetry import Telemetry
 from streams.ingest.traffic import floats, times_ms
 
-LABELS = ("node_id", "agent", "site", "interface", "if_index", "if_type", "mesh", "peer", "source", "target")
+PLACES = ("agent", "site", "address", "mac")
+LABELS = ("node_id", *PLACES, "interface", "if_index", "if_type", "mesh", "peer", "source", "target")
 TAG = re.compile(r"((?:[^,=\\]|\\.)+)=((?:[^,\\]|\\.)*)")
 
 Pairs = tuple[tuple[str, str], ...]
@@ -117,7 +118,7 @@ def legend_labels(
 
 
 def no_router(measure: Measure, headings: list[str]) -> str:
-    others = " or ".join(repr(heading) for heading in headings if field_of(heading) in ("", "site"))
+    others = " or ".join(repr(heading) for heading in headings if field_of(heading) in ("", *PLACES))
     rename = f"if {others} names the router, call it node_id" if others else "add a node_id column"
     return f"{measure.heading[:200]!r} names no router: {rename}, or pass --node-id if all is of one router"
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from streams.ingest.names import COUNTERS, TRAFFIC, fold, meaning
 from streams.ingest.options import Options, Unreadable
-from streams.ingest.tables.exports import LABELS, add_export, label_headings, other_labels
+from streams.ingest.tables.exports import LABELS, PLACES, add_export, label_headings, other_labels
 from streams.ingest.tables.measures import NoTraffic, is_influx
 from streams.ingest.tables.numbers import SHORTENED
 from streams.ingest.tables.sheet import Ambiguous, Sheet, group_rows, is_text
@@ -93,7 +93,7 @@ def are_records(found: Found) -> bool:
         return "target" in found and not found.keys() & TRAFFIC and "tq" not in dict(found.get("quality", ()))
     routers = [fold(heading) for heading, _ in found.get("node_id", ())]
     has_more = (
-        found.keys() & {"agent", "site", "source", "uptime"}
+        found.keys() & {*PLACES, "source", "uptime"}
         or found.get("interface", ())[1:]
         or is_influx(found)
         or other_labels(found)
@@ -104,7 +104,10 @@ def are_records(found: Found) -> bool:
 
 
 def are_doubled(found: Found) -> bool:
-    """Whether any records have a twin that differs from them only in columns which no record has."""
+    """Whether any records have a twin that differs from them only in columns which no record has.
+
+    Two ports of one router are such twins too, if they are in different places.
+    """
     own = [found[field][0][1] for field in RECORD_KEYS if field in found]
     more = [column for field in LABELS for _, column in found.get(field, ())]
     more += [column for _, column in other_labels(found)]
@@ -113,7 +116,10 @@ def are_doubled(found: Found) -> bool:
     def count(columns: list[pa.ChunkedArray]) -> int:
         return len(group_rows(columns, size)[1])
 
-    return count([time, *own]) < count([time, *more]) and count(more) <= size / 2
+    router = [time, *(found[field][0][1] for field in ("mesh", "node_id") if field in found)]
+    places = [column for field in PLACES for _, column in found.get(field, ())]
+    is_scattered = places and "counter_bits" not in found and count(router) < count(router + places)
+    return bool(is_scattered or count([time, *own]) < count([time, *more])) and count(more) <= size / 2
 
 
 def add_records(sheet: Sheet, telemetry: Telemetry) -> None:
