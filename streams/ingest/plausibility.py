@@ -9,10 +9,11 @@ from streams.batch import Batch, Mode
 SAMPLED_READINGS, SAMPLED_PORTS = 100_000, 100
 FEWEST_FALLS = 5
 FALLING_SHARE = 0.25
+FEWEST_TURNS, TURNING_SHARE = 20, 0.95
 
 
 def implausibilities(batch: Batch) -> list[str]:
-    return list(filter(None, (lookalikes(batch), falling_counters(batch))))
+    return list(filter(None, (lookalikes(batch), falling_counters(batch), alternating_rates(batch))))
 
 
 def lookalikes(batch: Batch) -> str | None:
@@ -49,4 +50,25 @@ def falling_counters(batch: Batch) -> str | None:
         f" {falls.sum() / steps.sum():.0%} of readings, so their rates will be wrong: if they are rates or"
         " bytes per interval, convert them to bit/s and call them rx_bps and tx_bps; if they are of"
         " several interfaces, name each."
+    )
+
+
+def alternating_rates(batch: Batch) -> str | None:
+    """Two routers of one name that report at evenly spaced times look like one with a regular job."""
+    some = batch.readings[:SAMPLED_READINGS]
+    some = some[some.mode == Mode.RATE.value]
+    some = some[np.lexsort((some.time_ms, some.port))]
+    change = np.diff(some.rx)
+    way = np.sign(change) * (abs(change) > 0.2 * some.rx[1:])
+    is_next = (np.diff(some.port) == 0) & (np.diff(some.time_ms) > 0)
+    is_step = is_next[1:] & is_next[:-1]
+    port = some.port[2:][is_step]
+    turns = np.bincount(port, (way[1:] * way[:-1] < 0)[is_step])
+    # Noise turns at two readings in three, so it takes a long run to tell.
+    is_suspect = (turns >= FEWEST_TURNS) & (turns >= TURNING_SHARE * np.bincount(port))
+    if not is_suspect.any():
+        return None
+    return (
+        f"The rates of {batch.node_ids[is_suspect.argmax()]!r} are high and low in turn: if two routers"
+        " share that name, give each its own."
     )

@@ -7,6 +7,7 @@ duplicate or a glitch.
 """
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -19,6 +20,12 @@ from streams.series.steps import WRAP_32
 AGREEING_SHARE = 0.95
 # When more than two counters share a name, each fall comes again after up to this many others.
 LONGEST_CYCLE = 8
+# Two steps between readings are even if the shorter is at least this share of the longer.
+EVEN_SHARE = 0.8
+# So many senders of rates are looked for, each of whose periods varies by at most this share.
+MOST_CLOCKS, JITTER = 4, 0.1
+# After so many turns, the gap between two senders' rates must exceed this multiple of their own ranges.
+TURNS_AND_MARGINS = (4, 2), (8, 0)
 
 
 def untied(samples: Samples) -> tuple[Samples, Ints]:
@@ -35,6 +42,37 @@ def rate_conflicts(samples: Samples) -> Intervals:
     low, high = np.sort([total[tied], total[tied + 1]], axis=0)
     at = np.unique(key[tied[low < AGREEING_SHARE * high]])
     return Intervals(at[:-2], at[2:])[at[2:] - at[:-2] <= 2 * HOUR_MS]
+
+
+def uneven(samples: Samples) -> Ints:
+    """The rows from which two steps of unlike length follow, as when two pollers take turns."""
+    step = np.diff(samples.key)
+    short, long = np.minimum(step[:-1], step[1:]), np.maximum(step[:-1], step[1:])
+    return np.flatnonzero((short < EVEN_SHARE * long) & (long <= HOUR_MS))
+
+
+def offset_conflicts(rates: Samples, starts: Ints) -> Intervals:
+    """Where rates come in turn from several clocks, and those of one keep clear of another's.
+
+    One router's traffic may well go up and down in turn, so only the rhythm of the times shows a second.
+    `starts` are the rows that `uneven` gives.
+    """
+    key, found = rates.key, [Intervals.empty()]
+    for clocks, (turns, margin) in product(
+        range(2, MOST_CLOCKS + 1), TURNS_AND_MARGINS if len(starts) else ()
+    ):
+        first = starts[starts + clocks * turns <= len(key)]
+        first = first[key[first + clocks * turns - 1] - key[first] <= HOUR_MS]
+        rows = first[:, None, None] + np.arange(clocks * turns).reshape(turns, clocks)
+        periods = np.diff(key[rows], axis=1)
+        rows = rows[np.ptp(periods, axis=(1, 2)) <= JITTER * periods.min(axis=(1, 2))]
+        values = np.nan_to_num(np.stack([rates.rx[rows], rates.tx[rows]]))
+        # These are [direction, case, clock].
+        low, high = values.min(axis=2), values.max(axis=2)
+        floor, ceiling, spread = low.max(axis=2), high.min(axis=2), (high - low).max(axis=2)
+        rows = rows[((ceiling < AGREEING_SHARE * floor) & (floor - ceiling > margin * spread)).any(axis=0)]
+        found.append(Intervals(near(key, rows[:, 0, 0], -1), near(key, rows[:, -1, -1], 1)))
+    return Intervals.join(found)
 
 
 def with_dead_rows_added(samples: Samples) -> Samples:

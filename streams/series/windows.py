@@ -16,7 +16,14 @@ from numpy.typing import NDArray
 
 from schemas.columns import Columns, Floats, Ints, compact, ranges, run_starts
 from streams.batch import Mode
-from streams.series.conflicts import counter_conflicts, rate_conflicts, untied, with_dead_rows_added
+from streams.series.conflicts import (
+    counter_conflicts,
+    offset_conflicts,
+    rate_conflicts,
+    uneven,
+    untied,
+    with_dead_rows_added,
+)
 from streams.series.counters import FALL, Repairs, Spans, counter_spans
 from streams.series.keys import (
     HOUR_MS,
@@ -117,7 +124,9 @@ def measure_series(samples: Samples, window_ms: int) -> Findings:
     is_rate = samples.mode == Mode.RATE
     if is_rate.all():
         rates, ties = untied(samples)
-        return Findings(average(rates, window_ms), {"duplicate": ties}, rate_conflicts(samples), NO_KEYS)
+        starts = uneven(rates)
+        conflicts = Intervals.join([rate_conflicts(samples), offset_conflicts(rates, starts)])
+        return Findings(average(rates, window_ms), {"duplicate": ties}, conflicts, rates.key[starts + 2])
     counters = samples[~is_rate] if is_rate.any() else samples
     living = with_dead_rows_added(counters)
     spans, repairs = counter_spans(untied(living)[0])
@@ -129,6 +138,7 @@ def measure_series(samples: Samples, window_ms: int) -> Findings:
     rated = measure_series(samples[is_rate], window_ms)
     repairs["duplicate"] = union(repairs["duplicate"], rated.repairs["duplicate"])
     mixed = samples.key[1:][(is_rate[1:] != is_rate[:-1]) & (np.diff(samples.series) == 0)]
+    mixed = np.append(mixed, rated.rough)
     return Findings(
         first_of(found.windows, rated.windows), repairs, found.conflicts.merged(rated.conflicts), mixed
     )

@@ -409,3 +409,9 @@ def test_a_router_whose_address_changes_stays_one(read):
     lines = (snmp(f"sysName=ap,ifName=e{at},ip={ip}", polls=polls) for ip, polls in spells for at in (0, 1))
     result = read("".join(lines))
     assert (result.rates(), result.inputs.warnings) == ({"ap": FOUR}, [])
+
+
+def test_rates_that_are_high_and_low_in_turn_are_pointed_out(read):
+    rows = "".join(f"{T0 + 150 * at},ap,{8e6 if at % 2 else 2e6}\n" for at in range(24))
+    (warning,) = read(f"timestamp,node_id,bps\n{rows}").inputs.warnings
+    assert "'ap' are high and low in turn" in warning

@@ -215,10 +215,22 @@ def two_counters(offset_s, bases=(9e9, 1e9), rates=(1e6, 4e7), every_s=60, **mor
         two_counters(17, bases=(1e6, 8e11), every_s=300),
         two_counters(11, bases=(5e11, 9e10, 2e11, 7e11), rates=(1e6, 2e6, 3e6, 4e6)),
         [rate(at, bps) for at in range(0, 1500, 300) for bps in (8e6, 2e6)],
+        [rate(at + late, bps) for at in range(0, 1500, 300) for late, bps in ((0, 8e6), (17, 2e6))],
+        [rate(at + 11 * n, (1 + n) * (1e6 + 300 * at)) for at in range(0, 1500, 60) for n in range(3)],
         two_counters(0, bases=(9e9, 9e9), rates=(5e6, 3e6)),
         two_counters(12, bases=(9e9, 9e9), rates=(8e6, 2e7)),
     ],
-    ids=["one instant", "in turn", "one just booted", "four", "rates", "one start", "one start, in turn"],
+    ids=[
+        "one instant",
+        "in turn",
+        "one just booted",
+        "four",
+        "rates",
+        "rates in turn",
+        "three rates in turn",
+        "one start",
+        "one start, in turn",
+    ],
 )
 def test_readings_that_keep_disagreeing_are_refused_by_name_and_leave_no_usable_window(records):
     others, refusals, live = steady(0, 1500, 60, node_id="b"), [], Live()
@@ -257,3 +269,11 @@ def test_counters_that_differ_only_in_if_index_add_up_or_follow_each_other():
     first, second = steady(0, 1320, 60, if_index=4), steady(0, 3000, 60, bps=3e6, base=9e10, if_index=9)
     assert rx_of(offline(first + second[:23]))[:4] == [4e6] * 4
     assert rx_of(offline(first + steady(1380, 3000, 60, base=9e10, if_index=9))) == [1e6] * 10
+
+
+def test_one_router_s_rates_do_not_conflict_when_they_alternate_or_come_from_two_pollers():
+    job = [rate(at, 8e6 if at % 60 else 2e6) for at in range(0, 1500, 30)]
+    assert rx_of(offline(job)) == [5e6] * 5
+    noise = np.random.default_rng(0).lognormal(14, 0.3, (150, 2))
+    polls = [rate(60 * at + 17 * n, bps) for (at, n), bps in np.ndenumerate(noise)]
+    assert rx_of(offline(polls)) == pytest.approx(noise.reshape(30, 10).mean(axis=1), rel=1e-5)
