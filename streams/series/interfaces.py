@@ -43,7 +43,7 @@ TYPES = {
     # Fast and Gigabit Ethernet, Wi-Fi, DSL, point-to-point radio, PON and mobile networks.
     **dict.fromkeys((62, 69, 117, RADIO_TYPE, 94, 251, 157, 188, 250, 243, 244), Tier.PHYSICAL),
     # PPP, proprietary virtual ports and multiplexers, bundles, tunnels, VLANs, MPLS and bridges.
-    **dict.fromkeys((23, VAGUE_TYPE, 54, 108, 161, 131, 135, 136, 150, 166, 209), Tier.VIRTUAL),
+    **dict.fromkeys((23, VAGUE_TYPE, 54, 108, 161, 131, 135, 136, 137, 222, 150, 166, 209), Tier.VIRTUAL),
 }
 LOOPBACK = re.compile(r"lo\d*([:.].*)?|(software )?loopback.*")
 # Names are matched whole, since operators name ports after places. These are the systems' own.

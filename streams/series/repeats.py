@@ -99,8 +99,33 @@ def judge(port: Ints, page: Ints, index: SeriesIndex, windows: Pages) -> Mask:
     if len(some := np.flatnonzero(is_real.any(axis=1))):
         is_real[some] &= is_uncarried(rates[some], is_usable[some], tier[some] == Tier.PHYSICAL)
     tier[is_real] = Tier.PHYSICAL
-    found[chosen] = is_real ^ left_out(rates, sums[chosen], is_usable, tier, port, index)
+    is_repeat = left_out(rates, sums[chosen], is_usable, tier, port, index)
+    # A port with a free name that the inventory passes over may be a VLAN on one that it names.
+    is_kept, is_listed = (tier == Tier.PHYSICAL) & ~is_repeat, index["is_inventoried"][port] > 0
+    is_free = is_kept & ~is_listed & (index["hardware"][port] == Hardware.UNKNOWN)
+    router, part, whole = np.nonzero(is_free[..., None] & (is_kept & is_listed)[:, None])
+    if len(router):
+        is_part = is_carried(rates[router, part], rates[router, whole], is_usable[router])
+        is_repeat[router[is_part], part[is_part]] = True
+    found[chosen] = is_real ^ is_repeat
     return found
+
+
+def is_carried(part: Singles, whole: Singles, usable: Mask) -> Mask:
+    """For each pair of ports, whether the second gains all that the first does, in the same direction.
+
+    A port that only passes its bytes on to the other shows there in the opposite direction, so both are fitted.
+    """
+    causes = swings(np.stack([part, part[:, ::-1]], axis=1), usable).astype(float)
+    effect = swings(whole[:, None], usable).astype(float)
+    inverse = np.linalg.pinv(causes @ causes.swapaxes(1, 2) + np.eye(2))
+    slopes = (effect @ causes.swapaxes(1, 2)) @ inverse
+    count = usable.sum(axis=1)
+    unexplained = ((effect - slopes @ causes) ** 2).sum(axis=(1, 2))
+    error, slope = np.sqrt(unexplained * inverse[:, 0, 0] / count.clip(1)), slopes[:, 0, 0]
+    follows = (abs(slope - 1) < 0.4) & (slope > STANDARD_ERRORS * error) & (slope > 2 * abs(slopes[:, 0, 1]))
+    carried: Mask = follows & (count >= PAGE_WINDOWS) & (part <= (1 + OVERHEAD) * whole).all(axis=(1, 2))
+    return carried
 
 
 def is_uncarried(rates: Singles, usable: Mask, is_physical: Mask) -> Mask:

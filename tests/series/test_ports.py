@@ -150,6 +150,14 @@ def test_if_type_and_the_inventory_come_before_names_but_make_no_byte_count_twic
     assert counted([*records, facing("br-north"), facing("wg0")]) == {"eth0", "vpn-office", "br-north"}
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_freely_named_vlan_on_a_port_of_the_inventory_counts_once_but_a_real_port_counts(seed):
+    a, b = (load / load.mean(axis=1, keepdims=True) * 1e7 for load in loads(seed, 2))
+    for ports in ({"eth0": a + b, "mgmt": b}, {"eth0": a + b[::-1], "mgmt": b}, {"eth0": 4 * a, "mgmt": b}):
+        truth = a + b if np.array_equal(ports["eth0"], a + b) else sum(ports.values())
+        assert rx_of(offline([*polled(ports), facing("eth0")])) == pytest.approx(truth[0], rel=1e-5)
+
+
 def test_of_a_bundle_and_its_members_the_inventory_s_choice_is_kept():
     a, b = loads(0, 2)
     records = polled({"x1": a, "x2": b, "north": a + b})
