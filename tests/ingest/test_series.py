@@ -415,3 +415,20 @@ def test_rates_that_are_high_and_low_in_turn_are_pointed_out(read):
     rows = "".join(f"{T0 + 150 * at},ap,{8e6 if at % 2 else 2e6}\n" for at in range(24))
     (warning,) = read(f"timestamp,node_id,bps\n{rows}").inputs.warnings
     assert "'ap' are high and low in turn" in warning
+
+
+@pytest.mark.parametrize("joint", "-_.")
+def test_ports_that_are_taken_for_routers_are_pointed_out_and_the_advice_is_right(read, joint):
+    def panel(*names, **options):
+        headings = ",".join(f"{name} {way}" for name in names for way in ("rx", "tx"))
+        return read(table(f"Time,{headings}", "{t}" + ",1 Mb/s" * 4, range(3)), **options)
+
+    assert "as in `ap - west - rx`" in panel(f"ap{joint}east", f"ap{joint}west").inputs.warnings[0]
+    assert "--node-id" in panel("uplink", "west").inputs.warnings[0]
+    assert not panel(f"ap{joint}1", f"ap{joint}2").inputs.warnings
+    assert panel("ap - east -", "ap - west -").rates() == {"ap": TWO}
+    assert panel("uplink", "west", node_id="ap").rates() == {"ap": TWO}
+
+
+def test_totals_under_bare_ports_names_are_pointed_out(read):
+    assert "--node-id" in read(table("Time,eth0,eth1", "{t},1 Mb/s,1 Mb/s")).inputs.warnings[0]

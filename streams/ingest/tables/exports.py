@@ -14,6 +14,7 @@ from streams.ingest.names import COUNTERS, PORT, RATES, Meaning, field_of, fold
 from streams.ingest.namesakes import ORIGIN
 from streams.ingest.options import Options, Unreadable
 from streams.ingest.tables.dates import read_dates
+from streams.ingest.tables.legends import may_be_ports
 from streams.ingest.tables.measures import Measure, is_influx, measures_of, metric_columns
 from streams.ingest.tables.numbers import first_number, read_numbers, upright
 from streams.ingest.tables.sheet import Sheet, group_rows, is_text, texts_at
@@ -80,6 +81,8 @@ def add_export(
     measures = measures_of(found, size, has_router, options.unit or sheet.conventions.unit)
     times = read_dates(time_column(found), sheet, options, columns + metric_columns(found))
     are_ports = any(PORT.fullmatch(measure.legend.name) for measure in measures)
+    if not (has_router or options.node_id) and (doubt := may_be_ports([one.legend.name for one in measures])):
+        telemetry.warn(doubt)
     by_metric: dict[Meaning, list[tuple[Ints, Measure]]] = defaultdict(list)
     for measure in measures:
         own, groups = legend_labels(measure, has_router, are_ports, options, telemetry), group[measure.rows]

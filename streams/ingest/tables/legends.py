@@ -68,6 +68,8 @@ NAMELESS = re.compile(r"(?i).|.*(value|derivative)(_\d)?|(net|snmp|interface)\.(
 DESCRIBED_PORT = re.compile(rf"(?i)\b({PORT.pattern}) \(([^()]+ [^()]+)\)")
 """Several words in brackets describe the port before them, unless they say what is measured."""
 TWO_WORD_NAME = re.compile(r"[A-Z][a-z]+ ([A-Z][a-z]*|\d+)|[a-z]+ \d+")
+PORT_WORD = re.compile(rf"(?i){PORT.pattern}|(up|down)link\d*|(backhaul|clients?|mgmt|wi-?fi|radio|mesh)\d*")
+LAST_PART = re.compile(r"(.+)[-_.]([^\W\d_][^-_.]*)")
 
 
 class Legend(NamedTuple):
@@ -123,6 +125,21 @@ def read_legend(heading: str) -> Legend | None:
     if labels := router_and_port(words, has_direction=bool(metric)):
         return Legend(labels, metric or TOTAL)
     return Legend({}, metric, " ".join(words)) if metric else Legend({}, TOTAL, heading.strip())
+
+
+def may_be_ports(names: list[str]) -> str | None:
+    """A warning, if names that are taken for routers look like ports, alone or joined to a router's."""
+    stems: dict[str, str] = {}
+    for name in names:
+        if PORT_WORD.fullmatch(name):
+            return f"{name!r} is taken for a router: if the columns are ports of one, name it with --node-id"
+        parts = LAST_PART.fullmatch(name[:MAX_LEGEND])
+        if parts and (first := stems.setdefault(parts[1], name)) != name:
+            return (
+                f"{first!r} and {name!r} are taken for two routers: if they are ports of one,"
+                f" set the port apart, as in `{parts[1]} - {parts[2]} - rx`"
+            )
+    return None
 
 
 def router_and_port(words: list[str], has_direction: bool) -> dict[str, str]:
