@@ -432,3 +432,20 @@ def test_ports_that_are_taken_for_routers_are_pointed_out_and_the_advice_is_righ
 
 def test_totals_under_bare_ports_names_are_pointed_out(read):
     assert "--node-id" in read(table("Time,eth0,eth1", "{t},1 Mb/s,1 Mb/s")).inputs.warnings[0]
+
+
+@pytest.mark.parametrize("rates", [[5, 3, 6, 2, 7, 1, 4, 3], [2.5] * 4])
+@pytest.mark.parametrize(
+    ("headings", "router"), [("host,INOCTETS,OUTOCTETS", "ap,"), ("INOCTETS,OUTOCTETS", "")]
+)
+def test_rates_under_counters_names_are_read_as_rates(read, rates, headings, router):
+    rows = "".join(f"{T0 + 300 * at},{router}{rate:e},0\n" for at, rate in enumerate(rates))
+    content, truth = f"Date,{headings}\n{rows}", {"ap": [8 * rate for rate in rates]}
+    with pytest.raises(MeshcastError, match=r"do not count up.*--unit B/s"):
+        read(content, node_id="ap")
+    assert read(content, node_id="ap", unit="B/s").rates() == truth
+    assert read(f'"Vertical Label:","bytes per second"\n{content}', node_id="ap").rates() == truth
+
+
+def test_real_counters_stay_counters_beside_a_unit(read):
+    assert read(table("Date,host,INOCTETS,OUTOCTETS", "{t},ap,{n},0"), unit="B/s").rates() == {"ap": TWO}

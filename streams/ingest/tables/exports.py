@@ -10,11 +10,11 @@ import pyarrow as pa
 from schemas.columns import Ints
 from streams.ingest.labels import identify
 from streams.ingest.lookback import is_fresh
-from streams.ingest.names import COUNTERS, PORT, RATES, Meaning, field_of, fold
+from streams.ingest.names import COUNTERS, PORT, RATES, Meaning, field_of, fold, scale_of
 from streams.ingest.namesakes import ORIGIN
 from streams.ingest.options import Options, Unreadable
 from streams.ingest.tables.dates import read_dates
-from streams.ingest.tables.legends import may_be_ports
+from streams.ingest.tables.legends import as_rate, may_be_ports
 from streams.ingest.tables.measures import Measure, is_influx, measures_of, metric_columns
 from streams.ingest.tables.numbers import first_number, read_numbers, upright
 from streams.ingest.tables.sheet import Sheet, group_rows, is_text, texts_at
@@ -25,6 +25,7 @@ from streams.ingest.traffic import floats, times_ms
 PLACES = ("agent", "site", "address", "mac")
 LABELS = ("node_id", *PLACES, "interface", "if_index", "if_type", "mesh", "peer", "source", "target")
 TAG = re.compile(r"((?:[^,=\\]|\\.)+)=((?:[^,\\]|\\.)*)")
+FEWEST_FALLS, FALLING_SHARE, LONGEST_LAG = 3, 0.2, 4
 
 Pairs = tuple[tuple[str, str], ...]
 
@@ -94,7 +95,11 @@ def add_export(
             numbers[code] = telemetry.points.number(series.with_default_router(options.node_id))
         by_metric[measure.metric].append((numbers[groups], measure))
     found_cells = [read_cells(metric, parts, sheet, options) for metric, parts in by_metric.items()]
-    if any(one.metric.field in COUNTERS and (one.legend.labels or one.legend.name) for one in measures):
+    counters = [one for one in found_cells if one.metric.field in COUNTERS]
+    if counters and (sheet.conventions.counters_are_rates or are_rates(counters, times_ms(times), sheet)):
+        sheet.conventions.counters_are_rates = True
+        found_cells = [in_rate_s_unit(one, options.unit or sheet.conventions.unit) for one in found_cells]
+    elif any(one.metric.field in COUNTERS and (one.legend.labels or one.legend.name) for one in measures):
         found_cells = without_repeats(found_cells, times, telemetry)
     for metric, numbers, rows, values in found_cells:
         telemetry.points.add(numbers, times.take(rows), {metric: values}, sheet.positions[rows])
@@ -137,6 +142,39 @@ def read_cells(metric: Meaning, parts: list[tuple[Ints, Measure]], sheet: Sheet,
     field, positions = metric.field, sheet.positions[rows]
     values = read_numbers({field: cells}, {field: scale}, positions, sheet.conventions, options.decimal)
     return Cells(metric, series, rows, values[field])
+
+
+def are_rates(counters: list[Cells], time_ms: Ints, sheet: Sheet) -> bool:
+    """RRD keeps rates under the names of the counters that they came from, and Cacti exports them so."""
+    moves, falls = np.zeros((2, LONGEST_LAG), np.int64)
+    has_fraction = False
+    for cells in counters:
+        order = np.lexsort((time_ms[cells.rows], cells.series))
+        order = order[np.isfinite(values := floats(cells.values))[order]]
+        series, times, values = cells.series[order], time_ms[cells.rows[order]], values[order]
+        has_fraction |= bool((values % 1).any())
+        # Counters that share a name fall too, but not from one reading of a counter to its own next.
+        for lag in range(1, LONGEST_LAG + 1):
+            is_step = (series[lag:] == series[:-lag]) & (times[lag:] > times[:-lag])
+            moves[lag - 1] += (is_step & (values[lag:] != values[:-lag])).sum()
+            # A 32-bit counter that wraps mostly falls from the top half of its range.
+            falls[lag - 1] += (is_step & (values[lag:] < values[:-lag]) & (values[:-lag] < 2**31)).sum()
+    if not moves.any():
+        # An idle counter stands still too, but at a whole number, and --unit may be meant for another file.
+        return bool(sheet.conventions.unit or (has_fraction and len(np.unique(time_ms)) > 2))
+    keeps_falling = falls[0] >= FEWEST_FALLS and (falls >= FALLING_SHARE * moves).all()
+    return bool(keeps_falling or sheet.conventions.unit)
+
+
+def in_rate_s_unit(cells: Cells, unit: str | None) -> Cells:
+    if cells.metric.field not in COUNTERS:
+        return cells
+    if not (scale := unit and scale_of(unit, "bps")):
+        raise Unreadable(
+            "its byte counters do not count up. If they are rates, as Cacti and RRD write them, pass"
+            " --unit B/s, or bit/s if they were converted; if they are bytes per interval, make them rates"
+        )
+    return cells._replace(metric=as_rate(cells.metric)._replace(scale=scale))
 
 
 def without_repeats(parts: list[Cells], times: pa.ChunkedArray, telemetry: Telemetry) -> list[Cells]:

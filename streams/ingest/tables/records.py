@@ -91,6 +91,11 @@ def are_records(found: Found) -> bool:
     )
     if any(ports) or "direction" in found or not any(found.keys() >= fields for fields in MEASUREMENTS):
         return "target" in found and not found.keys() & TRAFFIC and "tq" not in dict(found.get("quality", ()))
+    # These may hold rates, which only an export's reader looks for.
+    if "counter_bits" not in found and any(
+        fold(heading) == "inoctets" for heading, _ in found.get("rx_bytes", ())
+    ):
+        return False
     routers = [fold(heading) for heading, _ in found.get("node_id", ())]
     has_more = (
         found.keys() & {*PLACES, "source", "uptime"}

@@ -23,6 +23,8 @@ class Conventions:
     """False for semicolons and tabs, which come from lands where 1.234 may be over a thousand."""
     unit: str | None = None
     """Of the rates, where a line above the headings gives it."""
+    counters_are_rates: bool = False
+    """Whether the values under counters' names have shown that they are rates."""
     date_order: str | None = None
     decimal_marks: set[str] = field(default_factory=set)
 
