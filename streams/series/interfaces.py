@@ -45,6 +45,7 @@ TYPES = {
     # PPP, proprietary virtual ports and multiplexers, bundles, tunnels, VLANs, MPLS and bridges.
     **dict.fromkeys((23, VAGUE_TYPE, 54, 108, 161, 131, 135, 136, 137, 222, 150, 166, 209), Tier.VIRTUAL),
 }
+RELAYED = ".forward"
 LOOPBACK = re.compile(r"lo\d*([:.].*)?|(software )?loopback.*")
 # Names are matched whole, since operators name ports after places. These are the systems' own.
 VIRTUAL = re.compile(
@@ -138,7 +139,7 @@ def tier(port: Evidence, known: dict[str, Evidence]) -> Tier | None:
     if not name:
         return Tier.UNNAMED
     # batman-adv counts what it relays apart from the rest, so the two belong together.
-    if name.endswith(".forward"):
+    if name.endswith(RELAYED):
         stem = port.interface.rpartition(".")[0]
         return tier(known.get(stem, port._replace(interface=stem)), known)
     if port.if_type in TYPES:

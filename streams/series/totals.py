@@ -14,7 +14,7 @@ import numpy as np
 from schemas.columns import Columns, Ints, Mask, ranges, run_starts
 from streams.series.history import CELL, COVERAGE_STEPS, PAGE_WINDOWS, Basis, Cells, History, Pages
 from streams.series.index import SeriesIndex
-from streams.series.interfaces import Tier
+from streams.series.interfaces import RELAYED, Tier
 from streams.series.keys import NO_KEYS, TIME_MASK, Intervals, finer, keys, series_of, time_of
 from streams.series.repeats import LEFT_OUT, review, tiers_of
 from streams.series.windows import WindowStatus
@@ -110,6 +110,10 @@ class Totals:
         is_filled = self.history.windows.cells(earlier.ravel())["status"].reshape(earlier.shape) > 0
         last = np.repeat((time_of(earlier) * is_filled).max(axis=1), np.diff(starts, append=len(key)))
         is_missed = empty.number - last <= self.hour
+        # yanic leaves out relayed bytes while there are none, as after a restart.
+        ports = np.unique(empty.port[is_missed])
+        relays = [name.endswith(RELAYED) for name in index.labels[ports, 1]]
+        is_missed &= ~np.isin(empty.port, ports[np.array(relays, bool)])
 
         # Ports were renamed if as many of their tier have begun since as have stopped.
         lost, found = (each.total * len(Tier) + index["tier"][each.port] for each in (empty, present))

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from streams.errors import MeshcastError
+from streams.series.windows import WindowStatus
 from tests.ingest import examples as ex
 from tests.ingest.reading import T0
 
@@ -449,3 +450,14 @@ def test_rates_under_counters_names_are_read_as_rates(read, rates, headings, rou
 
 def test_real_counters_stay_counters_beside_a_unit(read):
     assert read(table("Date,host,INOCTETS,OUTOCTETS", "{t},ap,{n},0"), unit="B/s").rates() == {"ap": TWO}
+
+
+def test_relayed_bytes_that_drop_out_of_line_protocol_cost_no_window(read):
+    lines = "".join(
+        f"node,nodeid=ap traffic.rx.bytes={ex.count(p)}i,traffic.tx.bytes=0i"
+        f"{',traffic.forward.bytes=7i' * (p < 2)} {T0 + 300 * p}\n"
+        for p in range(6)
+    )
+    result = read(lines)
+    assert result.rates() == {"ap": [2_000_000] * 5}
+    assert set(result.windows["default"].status) == {WindowStatus.OBSERVED}
