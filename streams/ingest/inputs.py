@@ -1,15 +1,17 @@
 """Reads the INPUTs of one command, or one endpoint's reply, into validated batches."""
 
 import gc
+import gzip
 import io
 import sys
 import time
+import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 import numpy as np
 import pyarrow as pa
@@ -100,17 +102,23 @@ class InputReader:
             raise MeshcastError(f"Cannot read {self.files[-1].locate(error.position)}: {error}.") from None
         except pa.ArrowException, OverflowError:
             raise MeshcastError(f"Cannot read {name}: a column's type does not suit its field.") from None
+        except gzip.BadGzipFile, EOFError, zlib.error:
+            raise MeshcastError(f"Cannot read {name}: its gzip data is damaged or cut short.") from None
         except OSError as error:
             raise MeshcastError(f"Cannot read {name}: {error.strerror}.") from None
 
     def add_file(self, path: str) -> None:
         with self.opened("standard input" if path == "-" else path) as base:
             if path == "-":
-                self.read(sys.stdin.buffer, Source("stdin", self.intake.now_ms, self.options.node_id), base)
+                self.read(
+                    unpacked(sys.stdin.buffer),
+                    Source("stdin", self.intake.now_ms, self.options.node_id),
+                    base,
+                )
                 return
             with open(path, "rb") as file:
                 time_ms = min(int(Path(path).stat().st_mtime * 1000), self.intake.now_ms)
-                self.read(file, Source(path, time_ms, self.options.node_id), base)
+                self.read(unpacked(file), Source(path, time_ms, self.options.node_id), base)
 
     def add_table(self, table: pa.Table, name: str) -> None:
         with self.opened(name, "row", "table") as base:
@@ -186,6 +194,12 @@ class InputReader:
             used.update(np.unique(batch.topology.position >> LINE_BITS))
             used.update(np.flatnonzero(np.diff(np.searchsorted(batch.readings.position, starts))))
         return [file for number, file in enumerate(self.files) if file.is_read and number not in used]
+
+
+def unpacked(file: BinaryIO) -> BinaryIO:
+    """Gzip is unpacked as it is read, so the limits on lines and documents hold for what comes out."""
+    is_gzip = isinstance(file, io.BufferedReader) and file.peek().startswith(b"\x1f\x8b")
+    return cast(BinaryIO, gzip.GzipFile(fileobj=file)) if is_gzip else file
 
 
 def backdate(batches: list[Batch], undated: dict[int, int]) -> None:

@@ -1,5 +1,6 @@
 """One route from labels to a series: what differs stays apart, and what is one is joined."""
 
+import gzip
 import json
 
 import pytest
@@ -461,3 +462,14 @@ def test_relayed_bytes_that_drop_out_of_line_protocol_cost_no_window(read):
     result = read(lines)
     assert result.rates() == {"ap": [2_000_000] * 5}
     assert set(result.windows["default"].status) == {WindowStatus.OBSERVED}
+
+
+def test_a_gzipped_file_is_read_and_a_damaged_one_is_named(read, monkeypatch):
+    packed = gzip.compress(snmp("sysName=ap,ifName=e0").encode())
+    assert read(packed).rates() == {"ap": TWO}
+    for damaged in (packed[:-12], packed[:-8] + bytes(8), packed[:10] + b"\xff" * 20):
+        with pytest.raises(MeshcastError, match="gzip data is damaged"):
+            read(damaged)
+    monkeypatch.setattr("streams.ingest.content.MAX_TEXT_BYTES", 1000)
+    with pytest.raises(MeshcastError, match="split it"):
+        read(gzip.compress(b"x" * 2000))
