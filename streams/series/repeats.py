@@ -114,7 +114,7 @@ def judge(port: Ints, page: Ints, index: SeriesIndex, windows: Pages) -> Mask:
 def is_carried(part: Singles, whole: Singles, usable: Mask) -> Mask:
     """For each pair of ports, whether the second gains all that the first does, in the same direction.
 
-    A port that only passes its bytes on to the other shows there in the opposite direction, so both are fitted.
+    Bytes that a port only passes on show in the opposite direction, so both directions are fitted.
     """
     causes = swings(np.stack([part, part[:, ::-1]], axis=1), usable).astype(float)
     effect = swings(whole[:, None], usable).astype(float)
