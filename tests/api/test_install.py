@@ -50,7 +50,8 @@ def make(tmp_path):
         "constraints.txt": "torch==2.0",
     }.items():
         (project / name).write_text(text)
-    shutil.copy(ROOT / "Makefile", project)
+    for name in ("Makefile", ".python-version"):
+        shutil.copy(ROOT / name, project)
     server = ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path))
     Thread(target=server.serve_forever, daemon=True).start()
     address = f"http://127.0.0.1:{server.server_port}"
