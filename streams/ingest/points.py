@@ -362,7 +362,8 @@ class Uptimes:
         later_ms = wanted - self.keys[nearest]
         found = self.seconds[nearest] + later_ms / 1000
         usable = (self.owners[owner] == owners) & (np.abs(later_ms) <= SAME_POLL_MS)
-        return np.where(usable & (found >= 0) & (found <= 1e9), found, np.nan)
+        seconds: Floats = np.where(usable & (found >= 0) & (found <= 1e9), found, np.nan)
+        return seconds
 
 
 def exact(column: pa.ChunkedArray, values: Floats, usable: Mask) -> NDArray[np.uint64]:
