@@ -248,8 +248,8 @@ def router_rows(forecast: Round, names: Names) -> Ints:
 
 def at_rows(column: NDArray[Any], rows: Ints, missing: Any = np.nan) -> NDArray[Any]:
     """A column's values at these rows, where row -1 is `missing`."""
-    padded: NDArray[Any] = np.append(column, np.array([missing], column.dtype))
-    return padded[rows]
+    found: NDArray[Any] = np.append(column, np.array([missing], column.dtype))[rows]
+    return found
 
 
 def is_among(names: Names, wanted: Iterable[str]) -> list[bool]:

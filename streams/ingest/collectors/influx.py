@@ -253,7 +253,8 @@ def add_plain_lines(data: bytes, starts: Ints, ends: Ints, positions: Ints, tele
             values = slices(fields, equals[chosen] + 1, stop - (signs[stop - 1] == ord("i")))
             columns = {metric: values.view(pa.large_string())}
             telemetry.points.add(series[at], times.take(at), columns, positions[rows[at]])
-    return rows[is_plain]
+    taken: Ints = rows[is_plain]
+    return taken
 
 
 def is_influx_answer(sample: dict[str, Any]) -> bool:
