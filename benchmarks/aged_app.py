@@ -52,6 +52,8 @@ def begin_aged(mesh: Mesh, *args: Any, **kwargs: Any) -> None:
     names = (*(["eth0"] if SUMMED else INTERFACES), "")
     series = [index.number(town.node_ids, [name] * ROUTERS, [""] * ROUTERS) for name in names]
     index.classify()
+    # These routers have not been heard yet, so a round that comes during the first poll would forget them.
+    mesh.tidied = END_HOUR * PAGE_WINDOWS
     index["first"][:], peaks = (END_HOUR - PEAK_HOURS) * PAGE_WINDOWS, {}
 
     def blank() -> Cells:

@@ -3,7 +3,7 @@
 1. the routers' predictions and the links'
 2. the marker, once those are stored
 3. the scores and the alerts, which are saved before they are announced
-4. the day ahead, if its hour is new
+4. the day ahead, if its hour is new or the mesh has grown
 """
 
 import asyncio
@@ -33,6 +33,7 @@ RECORDS_PER_FLUSH = 2_000
 ROUTER_TOPICS = {HOUR: ("predictions", "predictions.latest"), DAY: ("day-ahead",)}
 LINK_TOPICS = {HOUR: ("links",), DAY: ("day-ahead",)}
 MAX_LOGGED_CLOCKS = 20
+DAY_GROWTH = 1.1
 
 
 class Rounds:
@@ -58,7 +59,7 @@ class Rounds:
         self.status.fallback_rounds += hour.fallback is not None
         self.status.latest[name] = latest = await asyncio.to_thread(self.review, owned, hour, own, revision)
         self.status.expect_round(owned.mesh, bool((hour.routers.status != "offline").any()))
-        is_sent = latest.day and latest.day_revision and latest.day.origin_s == whole_hour_s(hour)
+        is_sent = latest.day and latest.day_revision and still_stands(latest.day, owned.mesh, hour)
         if not is_sent and has_day(owned.mesh, hour):
             self.days_due.append(owned)
 
@@ -148,6 +149,12 @@ class Rounds:
 
 def whole_hour_s(round: Round) -> int:
     return round.origin_s // 3600 * 3600
+
+
+def still_stands(day: Round, mesh: Mesh, hour: Round) -> bool:
+    """A day ahead that went out while the mesh was still arriving does not have to do for a whole hour."""
+    size = len(mesh.routers(day.origin_s // mesh.window_s)) + len(hour.links)
+    return day.origin_s == whole_hour_s(hour) and size <= DAY_GROWTH * (len(day.routers) + len(day.links))
 
 
 def has_day(mesh: Mesh, hour: Round) -> bool:
