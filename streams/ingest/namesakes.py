@@ -52,7 +52,7 @@ def tell_apart(
             ports[name][PORT_OF(series[number])].append(number)
     rivals = [group for router in ports.values() for group in router.values() if len(group) > 1]
     tracks = tracks_of([number for group in rivals for number in group], pairs) if rivals else {}
-    namesakes, doubts = addresses.namesakes, {}
+    namesakes, doubts = addresses.namesakes, dict[tuple[str, str], str]()
     for name, router in ports.items():
         for key, parts in divisions([[series[number] for number in group] for group in router.values()]):
             if are_routers(key, parts):

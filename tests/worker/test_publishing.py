@@ -7,14 +7,14 @@ import pytest
 from schemas.times import iso
 from streams.client import rounds
 from tests.examples.test_allocator import graph, rates
-from tests.rounds.rig import M, route
+from tests.rounds.rig import M, channel, route
 from tests.series.driver import T0
 from tests.support.pipeline import wait_for
 
 WINDOWS = 50
 
 
-def test_reroute_amends_the_links_at_once_and_the_day_is_sent_once(pipeline):
+def test_reroute_amends_the_links_at_once_but_only_growth_amends_the_day(pipeline):
     pipeline.create_topics()
     stamps = [{"timestamp": T0 + 300 * window} for window in range(WINDOWS + 1)]
     traffic = [stamp | {"node_id": name, "bps": bps} for stamp in stamps for name, bps in rates().items()]
@@ -40,3 +40,6 @@ def test_reroute_amends_the_links_at_once_and_the_day_is_sent_once(pipeline):
         day = next(source)
     assert (iso(day.origin.timestamp()), len(day.predictions), len(day.links)) == (iso(T0 + 4 * 3600), 4, 4)
     assert len(pipeline.read("day-ahead")) == 8
+
+    pipeline.send_records([channel("left", "right", 48 * M, timestamp=T0 + 300 * WINDOWS + 30)])
+    wait_for(lambda: len(pipeline.read("day-ahead")) == 8 + 9, "the day ahead of the grown mesh")
