@@ -12,7 +12,7 @@ from benchmarks.rig import SEED, START_S, WINDOW_S, Rig
 from benchmarks.town import INTERFACES, PATTERN_WINDOWS, Town
 from meshcast.api import load_model
 from meshcast.inputs import Recording
-from meshcast.planning import plan_mesh, try_failures
+from meshcast.planning import loads, percentile, plan_mesh, rebuilt, try_failures
 from meshcast.results import Forecast
 from streams.ingest.dataset import traffic_table
 from streams.rounds.round import forecast_round
@@ -47,13 +47,16 @@ def measure(rig: Rig) -> Iterator[Row]:
     shown = f"**{median_ms:.0f} ms**; worst {1000 * max(spent_s):.0f} ms"
     yield Row(f"One what-if, {size}", shown, "", "50 ms", "500 ms", at_most(median_ms, 50, 500), leads=True)
 
-    began_s = time.process_time()
-    harm, _, cuts = try_failures(MeshView(mesh, START_S), np.arange(1, PATTERN_WINDOWS + 1))
+    began_s, lags = time.process_time(), np.arange(1, PATTERN_WINDOWS + 1)
+    view = MeshView(mesh, START_S)
+    usual = percentile(loads(view, rebuilt(view.flows), lags, np.arange(town.links))[1])
+    worst, _, cuts = try_failures(view, lags, usual)
     every_s = time.process_time() - began_s
     cut_off = {name for cut in cuts if len(cut.routers) == 2 for name in cut.cut_off}
     leaves = np.flatnonzero((np.bincount(town.mesh.links.pairs.ravel()) == 1) & (town.next_hop >= 0))
     require(
-        harm.any() and cut_off >= {town.node_ids[each] for each in leaves}, "The failures' effects are wrong."
+        (worst > usual).any() and cut_off >= {town.node_ids[each] for each in leaves},
+        "The failures' effects are wrong.",
     )
     meets = at_most(every_s, 10, 60)
     yield Row(

@@ -7,7 +7,7 @@ import pytest
 from schemas.times import iso
 from streams.client import rounds
 from tests.examples.test_allocator import graph, rates
-from tests.rounds.rig import M, channel, route
+from tests.rounds.rig import M, route
 from tests.series.driver import T0
 from tests.support.pipeline import wait_for
 
@@ -41,5 +41,10 @@ def test_reroute_amends_the_links_at_once_but_only_growth_amends_the_day(pipelin
     assert (iso(day.origin.timestamp()), len(day.predictions), len(day.links)) == (iso(T0 + 4 * 3600), 4, 4)
     assert len(pipeline.read("day-ahead")) == 8
 
-    pipeline.send_records([channel("left", "right", 48 * M, timestamp=T0 + 300 * WINDOWS + 30)])
+    pipeline.send_records(
+        [
+            route(relay, ["leaf", "gateway", other], "gateway", at_s=300 * WINDOWS + 30)
+            for relay, other in (("left", "right"), ("right", "left"))
+        ]
+    )
     wait_for(lambda: len(pipeline.read("day-ahead")) == 8 + 9, "the day ahead of the grown mesh")
