@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +24,8 @@ MAX_HEADER_BYTES = 4 << 20
 TITLE_UNIT = re.compile(rb"\b(bits?|bytes?)( per second|/s|/sec)\b", re.IGNORECASE)
 """Cacti gives the unit above the headings."""
 
+ISO_DATE = re.compile(rb'"?\d{4}-\d\d-\d\d')
+
 Refuse = Callable[[int, str, str], None]
 
 
@@ -37,11 +39,14 @@ def find_header(data: bytes) -> Header | None:
     """Choose, among the first lines and the separators, whichever gives the most known headings."""
     lines = islice(io.BytesIO(data[:MAX_HEADER_BYTES]), MAX_TITLE_LINES)
     candidates = []
-    for line, text in enumerate(lines, 1):
+    for line, (text, below) in enumerate(pairwise(chain(lines, [b""])), 1):
         heading = text.decode(errors="replace").removeprefix("#")
         for separator in filter(heading.__contains__, SEPARATORS):
             with suppress(csv.Error):
                 names = next(csv.reader([heading], delimiter=separator, skipinitialspace=True))
+                # pandas saves a time index without a heading.
+                if not names[0] and all(names[1:]) and ISO_DATE.match(below):
+                    names[0] = "timestamp"
                 candidates.append(Header(line, separator, [name.strip() for name in names]))
     best = max(candidates, key=likelihood, default=None)
     return best if best and likelihood(best)[0] else None
