@@ -25,7 +25,9 @@ EVEN_SHARE = 0.8
 # So many senders of rates are looked for, each of whose periods varies by at most this share.
 MOST_CLOCKS, JITTER = 4, 0.1
 # After so many turns, the gap between two senders' rates must exceed this multiple of their own ranges.
-TURNS_AND_MARGINS = (4, 2), (8, 0)
+TURNS_AND_MARGINS = (4, 2), (12, 0)
+# Long and short steps must differ by as much as either wavers, times this over the number of turns seen.
+RHYTHM_TURNS = 24
 
 
 def untied(samples: Samples) -> tuple[Samples, Ints]:
@@ -66,6 +68,13 @@ def offset_conflicts(rates: Samples, starts: Ints) -> Intervals:
         rows = first[:, None, None] + np.arange(clocks * turns).reshape(turns, clocks)
         periods = np.diff(key[rows], axis=1)
         rows = rows[np.ptp(periods, axis=(1, 2)) <= JITTER * periods.min(axis=(1, 2))]
+        # One poller's jitter makes some steps uneven too, but not the same ones turn after turn.
+        turns_ms = key[rows].reshape(len(rows), turns * clocks)[:, : (turns - 1) * clocks + 1]
+        steps = np.diff(turns_ms).reshape(len(rows), turns - 1, clocks)
+        usual, shortest, longest = steps.mean(axis=1), steps.min(axis=1), steps.max(axis=1)
+        wavers_ms = (longest - shortest).max(axis=1)
+        is_uneven = usual.min(axis=1) < EVEN_SHARE * usual.max(axis=1)
+        rows = rows[is_uneven & (turns * np.ptp(usual, axis=1) > RHYTHM_TURNS * wavers_ms)]
         values = np.nan_to_num(np.stack([rates.rx[rows], rates.tx[rows]]))
         # These are [direction, case, clock].
         low, high = values.min(axis=2), values.max(axis=2)

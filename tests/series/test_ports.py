@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from streams.rounds.mesh import Mesh
+from streams.series.samples import Samples
+from streams.series.windows import series_windows
 from tests.series.driver import T0, WINDOW_S, Live, batches, counter, offline, rate, replay, rx_of, steady
 
 WINDOWS = 30
@@ -285,3 +287,13 @@ def test_one_router_s_rates_do_not_conflict_when_they_alternate_or_come_from_two
     noise = np.random.default_rng(0).lognormal(14, 0.3, (150, 2))
     polls = [rate(60 * at + 17 * n, bps) for (at, n), bps in np.ndenumerate(noise)]
     assert rx_of(offline(polls)) == pytest.approx(noise.reshape(30, 10).mean(axis=1), rel=1e-5)
+
+
+@pytest.mark.parametrize(("every_s", "jitter_s"), [(60, 5), (100, 10), (300, 30)])
+def test_a_poller_s_jitter_never_makes_one_noisy_router_pass_for_two(every_s, jitter_s):
+    rng, count = np.random.default_rng(0), 500_000
+    time_s = T0 + every_s * np.arange(count) + rng.integers(-jitter_s, jitter_s + 1, count)
+    samples = Samples.of(
+        count, key=1000 * time_s, rx=rng.uniform(0, 1e6, count), tx=rng.uniform(0, 1e6, count)
+    )
+    assert len(series_windows(samples, WINDOW_S * 1000).conflicts) == 0
