@@ -55,6 +55,8 @@ class Context:
     """[edge]: capacities, symmetrically normalised."""
     horizon: Horizon = HOUR
     """With `DAY`, `window_s` is an hour, and `read` gives each hour's busiest window."""
+    features: int = len(FEATURES)
+    """How many `read` gives, and a forecast has. Any past FEATURES are more pairs that add up to the total."""
 
 
 class Forecaster(Protocol):

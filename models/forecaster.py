@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from models import store
-from models.context import DAY, FEATURES, QUANTILES, Context, Horizon
+from models.context import DAY, QUANTILES, Context, Horizon
 from models.device import choose_device
 from models.errors import ModelError
 from models.network import Network, NetworkInput
@@ -33,7 +33,7 @@ class NetworkForecaster:
 
     def forecast(self, context: Context) -> NDArray[np.float32]:
         network, nodes = self.network_for(context.horizon), len(context.node_ids)
-        result = np.empty((context.horizon.steps, nodes, len(FEATURES), len(QUANTILES)), np.float32)
+        result = np.empty((context.horizon.steps, nodes, context.features, len(QUANTILES)), np.float32)
         if nodes:
             self._check(network, context)
             with torch.inference_mode():

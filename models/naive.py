@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from models.context import FEATURES, MIN_MEASURED_SHARE, QUANTILES, Context
+from models.context import MIN_MEASURED_SHARE, QUANTILES, Context
 
 RECENT_STEPS = 60
 CHUNK_NODES = 2048
@@ -36,7 +36,7 @@ class LastValue:
 
     def forecast(self, context: Context) -> NDArray[np.float32]:
         nodes, steps = len(context.node_ids), context.horizon.steps
-        result = np.empty((steps, nodes, len(FEATURES), len(QUANTILES)), np.float32)
+        result = np.empty((steps, nodes, context.features, len(QUANTILES)), np.float32)
         for start in range(0, nodes, CHUNK_NODES):
             chunk = slice(start, min(start + CHUNK_NODES, nodes))
             values, observed = context.read(np.arange(1, RECENT_STEPS + 1), chunk)

@@ -9,10 +9,6 @@ import msgspec
 # Python's `json` writes NaN and Infinity, which are not JSON. Strings are matched so as to be passed over.
 NOT_A_NUMBER = re.compile(rb'("(?:[^"\\]++|\\.)*+"?)|-?Infinity|NaN', re.DOTALL)
 PLACE = re.compile(r"\(byte (\d+)\)")
-# Letters of these ranges have one spelling in Unicode, so a name made of them needs no normalising.
-LETTER = "!-~\u00a1-\u02ff\u0400-\u0482\u3041-\u3096\u30a1-\u30fa\u4e00-\u9fff\uac00-\ud7a3"
-CLEAN_LABEL = f"[{LETTER}]+(?: +[{LETTER}]+)*"
-"""Matches most names that `clean_label` would leave as they are, and no others."""
 
 
 def decode_json(text: bytes | str) -> Any:

@@ -305,7 +305,7 @@ def by_direction(total: Singles, net: Singles) -> Singles:
     """From two arrays [link, lag] to one [lag, link, (total, forward, reverse)]."""
     total = total.clip(0)
     forward = ((total + net) / 2).clip(0, total)
-    return np.stack([total.T, forward.T, (total - forward).T], axis=2)
+    return np.stack([total, forward, total - forward]).T
 
 
 def carry(routes: Routes, routers: Ints, demand: Demand) -> Singles:

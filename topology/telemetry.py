@@ -56,7 +56,7 @@ class MeshSeries:
 
     def rates(self, lags: Ints, series: Ints) -> Rates:
         values, observed = self.read(lags, series.clip(0))
-        total, net = values[..., 0].T.copy(), np.ascontiguousarray((values[..., 1] - values[..., 2]).T)
+        total, net = np.ascontiguousarray(values[..., 0].T), (values[..., 1] - values[..., 2]).T
         absent = series == NO_SERIES
         total[absent] = net[absent] = np.nan
         return Rates(total, net, observed.T & ~absent[:, None])

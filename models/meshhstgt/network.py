@@ -26,7 +26,7 @@ from models.meshhstgt.loss import pinball_loss
 from models.meshhstgt.scaling import TINY, Scale, Scaled, mean, present, scale_series, squash
 from models.network import RECENT_STEPS, Network, NetworkInput, TrainingBatch
 
-CHUNK_NODES = {"cpu": 256, "cuda": 25_600}
+CHUNK_NODES = {"cpu": 512, "cuda": 25_600}
 TRAINED_WINDOWS_S = 300, 3600
 LEVEL_SPANS = 6, 24, timesnet.RECENT
 GRAPH_WIDTH, MESSAGE_WIDTH = 48, 64
@@ -38,7 +38,7 @@ class Encoded(NamedTuple):
 
     state:      [series, width]
     candidates: [series, candidate, step], scaled courses that the median may follow
-    direction:  None if only totals are known
+    directions: for each pair of features after the total, such as rx and tx; None where none are known
     evidence:   the analogues' quantiles and the least width [series, 1]; None without analogues
     """
 
@@ -46,7 +46,7 @@ class Encoded(NamedTuple):
     candidates: Tensor
     scale: Scale
     view: NeighbourView
-    direction: Direction | None
+    directions: list[Direction | None]
     evidence: tuple[SourceQuantiles, Tensor] | None
 
 
@@ -117,7 +117,7 @@ class MeshHSTGT(Network):
             return self._forecast(parts, inputs)
 
     def loss(self, batch: TrainingBatch) -> Tensor:
-        ((total, directions),) = self._decode([self._encode(batch.inputs)], batch.inputs)
+        ((total, (directions, *_)),) = self._decode([self._encode(batch.inputs)], batch.inputs)
         # Both are [series, feature, time].
         history, target = (
             part.permute(0, 2, 3, 1).flatten(0, 1)
@@ -168,16 +168,18 @@ class MeshHSTGT(Network):
         surprise = nn.functional.pad(days.surprise[:, 0], (RECENT_STEPS - timesnet.BACK, 0))
         recurrent = self.gru(torch.stack([*latest, surprise], 2), window_s)
         view = NeighbourView(recurrent, self.message(state), *_signature(series, days), series.scale.known)
-        direction = None
-        # Looking first saves a CPU work, but would make it wait for a GPU.
-        if history.shape[2] > 1 and (history.is_cuda or present(history[:, timesnet.LATEST, 1:]).any()):
-            sides = history[:, : timesnet.FOLDED, 1:]
-            direction = self.directions.encode(sides, trusted, series.recent, series.scale)
-        return Encoded(state, candidates.clamp(-100, 100), series.scale, view, direction, evidence)
+        directions = [
+            self.directions.encode(sides, trusted, series.recent, series.scale)
+            # Looking first saves a CPU work, but would make it wait for a GPU.
+            if sides.numel() and (sides.is_cuda or present(sides[:, timesnet.LATEST]).any())
+            else None
+            for sides in torch.split(history[:, : timesnet.FOLDED, 1:], 2, 2)
+        ]
+        return Encoded(state, candidates.clamp(-100, 100), series.scale, view, directions, evidence)
 
     def _decode(
         self, parts: Sequence[Encoded], inputs: NetworkInput
-    ) -> Iterator[tuple[Decoded, Decoded | None]]:
+    ) -> Iterator[tuple[Decoded, list[Decoded | None]]]:
         """Each part's totals and directions. The parts, in order, make up the mesh."""
         views = NeighbourView(*map(torch.cat, zip(*(part.view for part in parts), strict=True)))
         sizes = [len(part.state) for part in parts]
@@ -195,10 +197,9 @@ class MeshHSTGT(Network):
             if self.analogues and part.evidence:
                 sources, least_width = part.evidence
                 total = calibration.widened(self.analogues.mixer(state, total, sources), least_width)
-            own = part.direction
             yield (
                 Decoded(total, part.scale),
-                Decoded(self.directions(own, state, total), own.scale) if own else None,
+                [own and Decoded(self.directions(own, state, total), own.scale) for own in part.directions],
             )
 
     def _forecast(self, parts: Sequence[Encoded], inputs: NetworkInput) -> Tensor:
@@ -206,8 +207,8 @@ class MeshHSTGT(Network):
         pieces = []
         for total, directions in self._decode(parts, inputs):
             whole = total.unscaled(1)
-            sides = directions.unscaled(2) if directions else (whole * torch.nan).expand(-1, 2, -1, -1)
-            pieces.append(torch.cat([whole, sides], 1))
+            unknown = (whole * torch.nan).expand(-1, 2, -1, -1)
+            pieces.append(torch.cat([whole, *(own.unscaled(2) if own else unknown for own in directions)], 1))
         return torch.cat(pieces).view(len(inputs.history), -1, *pieces[0].shape[1:]).permute(0, 3, 1, 2, 4)
 
 

@@ -27,7 +27,7 @@ from schemas.times import EARLIEST_MS, MAX_AHEAD_MS
 from streams.batch import Batch, Refusal
 from streams.ingest.builder import BatchBuilder
 from streams.ingest.rows import ROWS, as_row, field_for, is_ignorable, respelled, shape, tabulate_topology
-from streams.ingest.traffic import TrafficTable, tabulate
+from streams.ingest.traffic import TrafficTable, distinct, tabulate
 from topology.records import Topology
 
 UNDECODABLE = (msgspec.MsgspecError, RecursionError, UnicodeError)
@@ -225,17 +225,15 @@ class Intake:
         if kind == "traffic":
             self._chunks.append((tabulate(rows), np.array(positions, np.int64)))
             return
-        topology = tabulate_topology(kind, rows, positions)
-        is_timely = (topology.time_ms >= EARLIEST_MS) & (topology.time_ms <= self.now_ms + MAX_AHEAD_MS)
-        for at in np.flatnonzero(~is_timely).tolist():
+        table, is_clean = tabulate_topology(kind, rows, positions)
+        topology = Topology(table.select([name for name in table.column_names if name != "mesh"]))
+        is_clean &= (topology.time_ms >= EARLIEST_MS) & (topology.time_ms <= self.now_ms + MAX_AHEAD_MS)
+        for at in np.flatnonzero(~is_clean).tolist():
             self._validate(msgspec.to_builtins(rows[at]) | {"kind": kind}, positions[at])
-        meshes = [row.mesh or DEFAULT_MESH for row in rows]
-        if is_timely.all() and meshes.count(meshes[0]) == len(meshes):
-            self._topology[meshes[0]].append(topology)
-            return
-        timely = sorted(np.flatnonzero(is_timely).tolist(), key=meshes.__getitem__)
-        for mesh, own in groupby(timely, meshes.__getitem__):
-            self._topology[mesh].append(topology[np.fromiter(own, np.int64)])
+        codes, meshes = distinct(table["mesh"]) if "mesh" in table.column_names else (0, pa.array([""]))
+        for code, mesh in enumerate(meshes.to_pylist()):
+            if (is_own := is_clean & (codes == code)).any():
+                self._topology[mesh or DEFAULT_MESH].append(topology if is_own.all() else topology[is_own])
 
     def _validate(self, record: Mapping[str, Any], position: int) -> None:
         kind = (excerpt(record.get("kind")) or "").strip().lower() or self.kind

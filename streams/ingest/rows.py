@@ -14,17 +14,14 @@ from typing import Annotated, Any, Literal
 import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pydantic import BaseModel
 
+from schemas.columns import Mask
 from schemas.inputs import Antenna, Channel, Faces, Hop, Medium, Neighbor, Record
-from schemas.limits import MAX_ID_LENGTH, MAX_NEIGHBORS, MAX_ROUTES
-from schemas.text import CLEAN_LABEL
-from streams.ingest.traffic import Row, times_ms
+from schemas.limits import MAX_NEIGHBORS, MAX_ROUTES
+from streams.ingest.traffic import Row, cleaned, times_ms
 from topology.records import ANTENNA_NUMBERS, CHANNEL_NUMBERS, TYPES, Topology
-
-
-def text(pattern: str) -> Any:
-    return Annotated[str, msgspec.Meta(max_length=MAX_ID_LENGTH, pattern=rf"\A{pattern}\Z")]
 
 
 def number(model: type[BaseModel], name: str) -> tuple[str, Any, None]:
@@ -35,27 +32,17 @@ def number(model: type[BaseModel], name: str) -> tuple[str, Any, None]:
     return name, Annotated[float, msgspec.Meta(**bounds)] | None, None
 
 
-def struct(name: str, *fields: Any, **methods: Any) -> Any:
-    return msgspec.defstruct(name, fields, namespace=methods, kw_only=True, gc=False)
+def struct(name: str, *fields: Any) -> Any:
+    return msgspec.defstruct(name, fields, kw_only=True, gc=False)
 
 
-def record(kind: Any, *fields: Any, **methods: Any) -> Any:
-    mesh = "mesh", text(f"(?!.*/)(?:{CLEAN_LABEL})?") | None, None
-    common = ("timestamp", float | str), ("kind", Literal[kind] | None, None), mesh
-    return struct(f"{kind.title()}Row", *fields, *common, **methods)
+def record(kind: Any, *fields: Any) -> Any:
+    common = ("timestamp", float | str), ("kind", Literal[kind] | None, None), ("mesh", str | None, None)
+    return struct(f"{kind.title()}Row", *fields, *common)
 
 
-def joins_two_routers(row: Any) -> None:
-    if row.source == row.target:
-        raise ValueError
-
-
-def lists_something(row: Any) -> None:
-    if row.neighbors is None and row.routes is None:
-        raise ValueError
-
-
-ID, OPTIONAL_ID = text(CLEAN_LABEL), text(f"(?:{CLEAN_LABEL})?") | None
+# Names are checked once they are columns, where it costs next to nothing.
+ID, OPTIONAL_ID = str, str | None
 NEIGHBOR = struct("NeighborRow", ("node_id", ID), number(Neighbor, "quality"))
 HOP = struct("HopRow", ("destination", ID), ("next_hop", ID))
 ROWS: dict[str, Any] = {
@@ -75,18 +62,17 @@ ROWS: dict[str, Any] = {
         ("interface", OPTIONAL_ID, None),
         ("duplex", bool | None, None),
         *(number(Channel, name) for name in CHANNEL_NUMBERS),
-        __post_init__=joins_two_routers,
     ),
     "route": record(
         "route",
         ("node_id", ID),
-        ("neighbors", Annotated[list[NEIGHBOR], msgspec.Meta(max_length=MAX_NEIGHBORS)] | None, None),  # type: ignore[valid-type]
+        ("neighbors", Annotated[list[NEIGHBOR | str], msgspec.Meta(max_length=MAX_NEIGHBORS)] | None, None),  # type: ignore[valid-type]
         ("routes", Annotated[list[HOP], msgspec.Meta(max_length=MAX_ROUTES)] | None, None),  # type: ignore[valid-type]
-        __post_init__=lists_something,
     ),
 }
 FIELDS = frozenset(chain(*(row.__struct_fields__ for row in (*ROWS.values(), NEIGHBOR, HOP))))
 SPELLINGS = {name.replace("_", ""): name for name in FIELDS} | {"neighbours": "neighbors"}
+NAMES = {"node_id", "source", "target", "peer", "name", "interface", "mesh", *Hop.model_fields}
 ENTRY_KEYS = {"neighbors": {"node_id"}, "routes": set(Hop.model_fields)}
 
 
@@ -146,14 +132,9 @@ class Shape:
 shape = lru_cache(maxsize=256)(Shape)
 
 
-def tabulate_topology(kind: str, rows: Sequence[Any], positions: Sequence[int]) -> Topology:
-    """A time that cannot be read becomes zero."""
-    cells = {
-        name: list(map(attrgetter(name), rows))
-        for name in ROWS[kind].__struct_fields__
-        if name not in ("kind", "mesh")
-    }
-    stamps = cells.pop("timestamp")
+def tabulate_topology(kind: str, rows: Sequence[Any], positions: Sequence[int]) -> tuple[pa.Table, Mask]:
+    """The records' columns, and which records need no closer look. A time that cannot be read is zero."""
+    stamps = [row.timestamp for row in rows]
     try:
         times = pa.array(stamps, pa.float64())
     except pa.ArrowInvalid, pa.ArrowTypeError:
@@ -163,18 +144,36 @@ def tabulate_topology(kind: str, rows: Sequence[Any], positions: Sequence[int]) 
         "kind": pa.repeat(kind, len(rows)),
         "timestamp": pa.array(times_ms(pa.chunked_array([times]))),
     }
-    for name, values in cells.items():
-        if values[0] is not None or values.count(None) < len(values):
-            columns[name] = (
-                lists(values, TYPES[name]) if name in ENTRY_KEYS else pa.array(values, TYPES[name])
-            )
-    return Topology(pa.table(columns))
+    is_clean = np.ones(len(rows), bool)
+    for name in ROWS[kind].__struct_fields__:
+        values = [] if name in columns else list(map(attrgetter(name), rows))
+        if values and (values[0] is not None or values.count(None) < len(values)):
+            columns[name], is_valid = (lists if name in ENTRY_KEYS else column)(values, name)
+            is_clean &= is_valid
+    if kind == "channel":
+        is_clean &= np.asarray(pc.not_equal(columns["source"], columns["target"]))
+    if kind == "route":
+        is_clean &= np.any([np.asarray(columns[name].is_valid()) for name in columns.keys() & ENTRY_KEYS], 0)
+    return pa.table(columns), is_clean
 
 
-def lists(values: Sequence[list[Any] | None], kind: pa.ListType) -> pa.Array:
-    rows = list(chain.from_iterable(filter(None, values)))
-    fields = [pa.array(list(map(attrgetter(field.name), rows)), field.type) for field in kind.value_type]
-    entries = pa.StructArray.from_arrays(fields, type=kind.value_type)
+def column(values: Sequence[Any], name: str) -> tuple[pa.Array, Mask]:
+    """One field's values, and which of them are valid. Numbers have been checked already."""
+    if name in NAMES:
+        return cleaned(pa.array(values, pa.string()), name, name not in ("peer", "name", "interface", "mesh"))
+    return pa.array(values, TYPES.get(name, pa.float64())), np.ones(len(values), bool)
+
+
+def lists(values: Sequence[list[Any] | None], name: str) -> tuple[pa.Array, Mask]:
+    """The same for `neighbors` or `routes`."""
+    kind, rows = TYPES[name].value_type, list(chain.from_iterable(filter(None, values)))
+    if str in set(map(type, rows)):
+        rows = [NEIGHBOR(node_id=row) if type(row) is str else row for row in rows]
+    fields, are_valid = zip(
+        *(column(list(map(attrgetter(field.name), rows)), field.name) for field in kind), strict=True
+    )
     counts = np.array([-1 if value is None else len(value) for value in values])
-    offsets = pa.array(np.append(0, counts.clip(0).cumsum()), pa.int32())
-    return pa.ListArray.from_arrays(offsets, entries, mask=pa.array(counts < 0))
+    offsets, is_valid = np.append(0, counts.clip(0).cumsum()), np.ones(len(values), bool)
+    is_valid[offsets.searchsorted(np.flatnonzero(~np.all(are_valid, axis=0)), "right") - 1] = False
+    entries = pa.StructArray.from_arrays(fields, type=kind)
+    return pa.ListArray.from_arrays(offsets.astype(np.int32), entries, mask=pa.array(counts < 0)), is_valid

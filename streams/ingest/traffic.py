@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from schemas.columns import Floats, Ints, constant, select
+from schemas.columns import Floats, Ints, Mask, constant, select
 from schemas.inputs import DEFAULT_MESH, ID_PATTERN, MESH_PATTERN, Traffic
 from schemas.limits import MAX_COUNT, MAX_ID_LENGTH
 from schemas.text import clean_label
@@ -78,6 +78,21 @@ def distinct(column: pa.ChunkedArray) -> tuple[Ints, pa.Array]:
     if not pa.types.is_dictionary(array.type) or array.null_count:
         array = array.cast(pa.string()).dictionary_encode(null_encoding="encode")
     return array.indices.to_numpy().astype(np.int64), array.dictionary.cast(pa.string()).fill_null("")
+
+
+def cleaned(texts: pa.Array, field: str, is_required: bool) -> tuple[pa.Array, Mask]:
+    """Names as `schemas.inputs` cleans them, and which of them it takes. Null counts as empty."""
+    lengths = np.asarray(pc.binary_length(texts).fill_null(0))
+    codes = np.frombuffer(texts.buffers()[2] or b"", np.uint8)
+    # Most names are visible ASCII throughout, which one look at all their bytes shows.
+    if field != "mesh" and codes.min(initial=ord("!")) >= ord("!") and codes.max(initial=0) <= ord("~"):
+        return texts, (lengths >= is_required) & (lengths <= MAX_ID_LENGTH)
+    coded = texts.fill_null("").dictionary_encode()
+    names = pa.array(map(clean_label, coded.dictionary.to_pylist()), pa.string())
+    fits = np.asarray(pc.match_substring_regex(names, MESH_PATTERN if field == "mesh" else ID_PATTERN))
+    lengths = np.asarray(pc.utf8_length(names))
+    is_valid = np.where(lengths == 0, not is_required, fits & (lengths <= MAX_ID_LENGTH))
+    return pc.if_else(texts.is_null(), texts, names.take(coded.indices)), is_valid[np.asarray(coded.indices)]
 
 
 def floats(column: pa.ChunkedArray) -> Floats:
@@ -152,12 +167,7 @@ class TrafficTable:
         if name not in self.table.column_names:
             return constant(np.zeros(1, np.int64), self.size), pa.array([""])
         codes, texts = distinct(self.table[name])
-        fits = np.asarray(pc.match_substring_regex(texts, r"^([!-~]+( +[!-~]+)*)?$"))
-        if name == "mesh" or not fits.all():
-            texts = pa.array(map(clean_label, texts.to_pylist()), pa.string())
-            fits = np.asarray(pc.match_substring_regex(texts, MESH_PATTERN if name == "mesh" else ID_PATTERN))
-        lengths = pc.utf8_length(texts).to_numpy()
-        valid = np.where(lengths == 0, name != "node_id", fits & (lengths <= MAX_ID_LENGTH))
+        texts, valid = cleaned(texts, name, is_required=name == "node_id")
         if not valid.all():
             self.clean &= valid[codes]
         return codes, texts

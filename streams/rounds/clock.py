@@ -108,6 +108,8 @@ class RoundClock:
         """The usual routers that are not in yet."""
 
         self.backlog, self.history_at_ms = False, -LULL_MS
+        self.rest_ms = 0
+        """How long the input goes unread between two fetches. That much quiet says nothing of the routers."""
         self.survey: Survey | None = None
 
     @property
@@ -225,7 +227,7 @@ class RoundClock:
         usual_at_ms = self.begun_at_ms + int(delay_ms.max(initial=0)) + MOMENT_MS
         grace_over_at_ms = self.next_origin * self.window_ms + self.grace_ms - min(survey.offset_ms, 0)
         quiet_at_ms = min(self.last_in_at_ms + MOMENT_MS, self.waiting_at_ms + LONGEST_LINGER_MS)
-        return max(min(usual_at_ms, grace_over_at_ms) if delay_ms.any() else 0, quiet_at_ms)
+        return max(min(usual_at_ms, grace_over_at_ms) if delay_ms.any() else 0, quiet_at_ms + self.rest_ms)
 
     def is_held(self, now_ms: int) -> bool:
         """A worker that is catching up skips outdated rounds, but sends one in each window's length."""

@@ -20,6 +20,7 @@ from streams.errors import MeshcastError
 from streams.rounds.headroom import Headroom
 from streams.rounds.mesh import Mesh
 from streams.rounds.overload import overload_chance, overload_probability
+from streams.rounds.uplinks import Uplinks
 from streams.rounds.view import MeshView, SeriesReader
 from topology.flows import WhatIfError
 from topology.links import SOURCES, Links
@@ -28,6 +29,8 @@ P10, P50, P90, P99 = range(len(QUANTILES))
 LINK_FEATURES = ("total", "forward", "reverse")
 # More digits would say nothing, and would make the topics several times larger.
 ROUTER_DIGITS, LINK_DIGITS, SHARE_DECIMALS = 5, 4, 3
+# Indexed by the exponent, which may be negative.
+POWERS_OF_TEN = 10.0 ** np.r_[:40, -40:0]
 # For each quantile: how far full doubt moves it, as a share of itself; how much of its neighbour's load a
 # link that is only thought to be idle may have, and at most how much of its own capacity; and the share of
 # the fuller direction where the two cannot be told apart.
@@ -220,6 +223,7 @@ class Round:
             output.routers[relays] = predict_alone(self.forecaster, view, view.router_history, relays)
         changed = flows.moved_links | before.moved_links | (flows.is_up != before.is_up)
         predict_links(self.forecaster, view, changed, output)
+        predict_radios(self.forecaster, view, changed, output)
         return replace(self, view=view, output=output)
 
     def header(self, revision: int) -> dict[str, Any]:
@@ -287,8 +291,8 @@ def encode(record: dict[str, Any]) -> bytes:
 
 
 def significant(values: Singles, digits: int) -> Singles:
-    exponent = np.log10(np.fmax(values, 1e-30), dtype=np.float64)
-    unit = 10.0 ** (np.floor(exponent) + 1 - digits)
+    exponent = np.floor(np.log10(np.fmax(values, 1e-30))).astype(np.int64)
+    unit = POWERS_OF_TEN.take(exponent + 1 - digits, mode="wrap")
     rounded: Singles = (np.rint(values / unit) * unit).astype(np.float32, order="C")
     return rounded
 
@@ -296,7 +300,9 @@ def significant(values: Singles, digits: int) -> Singles:
 def forecast_round(mesh: Mesh, origin_s: int, forecaster: Forecaster, horizon: Horizon = HOUR) -> Round:
     """Raises ModelError if the forecaster has no finite answer for most routers that have just reported."""
     view = MeshView(mesh, origin_s, horizon)
-    routers = predict(forecaster, view.router_context())
+    uplinks = Uplinks(view) if horizon == HOUR else None
+    quantiles = predict(forecaster, uplinks.context() if uplinks else view.router_context())
+    routers = np.ascontiguousarray(quantiles[:, : len(FEATURES)])
     is_unknown = np.isnan(routers[np.isin(view.statuses, ["ok", "warming"]), 0, 0, 0])
     # An hour's peak needs most of that hour, so a new router may have none yet.
     if horizon == HOUR and 2 * is_unknown.sum() > len(is_unknown):
@@ -307,20 +313,27 @@ def forecast_round(mesh: Mesh, origin_s: int, forecaster: Forecaster, horizon: H
         np.full((count, *routers.shape[1:]), np.nan, np.float32) for count in view.limits.airtime.shape[::-1]
     )
     output = ModelOutput(routers, links, radios)
-    predict_links(forecaster, view, np.ones(len(links), bool), output)
+    is_due = np.ones(len(links), bool)
+    if uplinks:
+        settled, loads = uplinks.forecasts(quantiles)
+        links[settled], is_due[settled] = loads, False
+    predict_links(forecaster, view, is_due, output)
+    predict_radios(forecaster, view, np.ones(len(links), bool), output)
     if len(routers) > MAX_ROUTERS_KEPT:
         view.flows.release()
     return Round(view, forecaster, output, mesh.name, origin_s, mesh.window_s, horizon, forecaster.name)
 
 
 def predict_links(forecaster: Forecaster, view: MeshView, chosen: Mask, output: ModelOutput) -> None:
-    """Write the forecasts of the chosen links, and of the radios that they share, into `output`."""
+    """Write the forecasts of the chosen links into `output`."""
+    if len(links := np.flatnonzero(chosen & view.flows.is_busy)):
+        predict_rows = predict_each_feature if view.horizon == DAY else predict_alone
+        output.links[links] = predict_rows(forecaster, view, view.link_history, links)
+
+
+def predict_radios(forecaster: Forecaster, view: MeshView, chosen: Mask, output: ModelOutput) -> None:
+    """The same for the radios that the chosen links share."""
     is_busy, is_on_radio = view.flows.is_busy, view.limits.airtime.sign()
-    if len(links := np.flatnonzero(chosen & is_busy)):
-        read = view.link_history
-        output.links[links] = (predict_each_feature if view.horizon == DAY else predict_alone)(
-            forecaster, view, read, links
-        )
     is_touched = is_on_radio @ chosen.astype(np.float32) > 0
     output.radios[is_touched] = np.nan
     if len(radios := np.flatnonzero(is_touched & (is_on_radio @ is_busy.astype(np.float32) > 1))):
@@ -330,7 +343,7 @@ def predict_links(forecaster: Forecaster, view: MeshView, chosen: Mask, output: 
 def predict(forecaster: Forecaster, context: Context) -> Singles:
     """Return ordered quantiles [series, feature, quantile, step], all NaN for a feature unless all finite."""
     raw = forecaster.forecast(context)
-    if raw.shape != (context.horizon.steps, len(context.node_ids), len(FEATURES), len(QUANTILES)):
+    if raw.shape != (context.horizon.steps, len(context.node_ids), context.features, len(QUANTILES)):
         raise ModelError(
             f"The model {forecaster.name} returned numbers of shape {raw.shape}; use another model."
         )

@@ -43,7 +43,8 @@ class Ingest:
             fetch.commit = fetch.next_offset
 
     def pass_on(self, fetch: Fetch) -> None:
-        source, kind = InputPartition(fetch.topic, fetch.partition), KINDS[fetch.topic.rpartition(".")[2]]
+        source = InputPartition(fetch.topic, fetch.partition, round(fetch.rest_s * 1000))
+        kind = KINDS[fetch.topic.rpartition(".")[2]]
         refusals = (Refusal(offset, "batch_too_large", OVERSIZED) for offset in fetch.oversized)
         send_dead_letters(self.public, self.status, source, refusals)
         for intake, batches in decode(fetch.values, fetch.offsets, kind, time.time_ns() // 1_000_000):

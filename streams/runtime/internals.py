@@ -66,7 +66,8 @@ NAMES: dict[Any, str] = {
     default_records: "gzip_decode gzip_encode lz4_decode zstd_decode",
 }
 
-TICK_S = 0.2
+# Meshes see time pass at each tick. Ticks come quickly only after input, when a round may be about to go out.
+TICK_S, SLOW_TICK_S, QUICK_FOR_S = 0.2, 1.0, 3.0
 COMMIT_EVERY_S = 1.0
 COMMIT_TIMEOUT_S = 10.0
 RETRY_PAUSE_S = 1.0
@@ -113,6 +114,7 @@ class FetchThread(driver.AIOKafkaConsumerThread):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.paces = {(".traffic",): Pace(rest_s=1), (".antennas", ".channels", ".routes"): Pace(rest_s=3)}
+        self.heard_at_s = monotonic()
 
     def _create_worker_consumer(self, transport: driver.Transport) -> Any:
         """Faust's own has no settings for SCRAM, for the isolation level or for the wait of a fetch."""
@@ -138,13 +140,13 @@ class FetchThread(driver.AIOKafkaConsumerThread):
     def run(self, work: Coroutine[Any, Any, Any]) -> asyncio.Future[Any]:
         return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self.thread_loop))
 
-    async def take(self, partitions: list[TP], timeout_s: float) -> list[Fetch]:
+    async def take(self, partitions: list[TP]) -> list[Fetch]:
         fetcher = self._ensure_consumer()._fetcher
         fetches = {TopicPartition(*tp): Fetch(*tp) for tp in partitions}
         with fetcher._subscriptions.fetch_context():
             if fetches.keys().isdisjoint(fetcher._records):
                 waiter = fetcher._create_fetch_waiter()
-                await asyncio.wait([waiter], timeout=timeout_s)
+                await asyncio.wait([waiter], timeout=self.tick_s())
                 if not waiter.cancel():
                     waiter.result()
         room = DELIVERY_BYTES
@@ -166,9 +168,18 @@ class FetchThread(driver.AIOKafkaConsumerThread):
             # What lies past the last stable offset belongs to an open transaction, and cannot be read yet.
             if state is not None and state.has_valid_position and state.lso is not None:
                 fetch.lag = max(state.lso - state.position, 0)
-        fetcher._fetch_max_wait_ms = BUSY_WAIT_MS if room < DELIVERY_BYTES else IDLE_WAIT_MS
         self.keep_pace(fetches)
+        if room < DELIVERY_BYTES:
+            self.heard_at_s = monotonic()
+        fetcher._fetch_max_wait_ms = BUSY_WAIT_MS if room < DELIVERY_BYTES else IDLE_WAIT_MS
         return list(fetches.values())
+
+    def tick_s(self) -> float:
+        """While traffic rests, no more routers come in, so the next tick may wait for the end of a rest."""
+        now_s = monotonic()
+        traffic_s, topology_s = (pace.rests_until_s - now_s for pace in self.paces.values())
+        usual_s = TICK_S if now_s < self.heard_at_s + QUICK_FOR_S else SLOW_TICK_S
+        return min(each for each in (traffic_s if traffic_s > 0 else usual_s, topology_s) if each > 0)
 
     def keep_pace(self, fetches: dict[TopicPartition, Fetch]) -> None:
         consumer, now_s = self._ensure_consumer(), monotonic()
@@ -255,7 +266,7 @@ class FetchConsumer(driver.Consumer):
             async with self.cycle:
                 if self.may_work:
                     self.working = True
-                    await self.deliver(await self._thread.run(self._thread.take(self.partitions(), TICK_S)))
+                    await self.deliver(await self._thread.run(self._thread.take(self.partitions())))
         except TopicAuthorizationFailedError as error:
             self.give_up(read_denied(error))
         except MeshcastError as error:

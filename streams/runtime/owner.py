@@ -172,6 +172,7 @@ class Owner:
                 owned.unsaved, owned.stepped_at_ms = True, 0
                 if len(batch.readings):
                     owned.backlogs[source.partition] = now + BACKLOG_REPORT_MS if behind else 0
+                    owned.mesh.clock.rest_ms = source.rest_ms
                 owned.unarchived += [batch.topology] if len(batch.topology) else []
                 return owned.mesh.add(batch, now, source.partition)
         return refuse_batch(batch, "mesh_failed", "The worker failed on this mesh: see its log.")

@@ -25,6 +25,8 @@ class InputPartition(msgspec.Struct, frozen=True):
 
     topic: str
     partition: int
+    rest_ms: int = 0
+    """How long it went unread after that."""
 
 
 class Envelope(msgspec.Struct):

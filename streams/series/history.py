@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from copy import copy
 from enum import IntEnum
+from itertools import groupby, pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -20,7 +21,7 @@ PEAK_HOURS = PEAK_HISTORY_S // 3600
 KNOWN_SHARE = 0.75
 # Once a mesh's pages take more than this, the oldest are packed into a third of their size.
 EXACT_BYTES = 256 << 20
-BLOCK_CELLS = 16_384
+BLOCK_CELLS = 65_536
 
 # Where only a total is known, rx holds it and tx is NaN.
 CELL = np.dtype(
@@ -141,6 +142,15 @@ def by_page(pages: Ints) -> tuple[Ints, list[tuple[int, slice]]]:
     return order, list(zip(pages[starts].tolist(), stretches, strict=True))
 
 
+def page_runs(steps: Ints) -> Iterator[slice]:
+    """Cut steps into runs that go up or down by one within a page."""
+    change = np.diff(steps)
+    goes_on = (np.abs(change) == 1) & (np.diff(steps // PAGE_WINDOWS) == 0)
+    goes_on[1:] &= change[1:] != -change[:-1]
+    starts = np.flatnonzero(np.append(len(steps) > 0, ~goes_on)).tolist()
+    return (slice(*ends) for ends in pairwise([*starts, len(steps)]))
+
+
 class Pages(dict[int, Page]):
     """A cell for each series and step. A page that a save or a round shares is copied on writing."""
 
@@ -186,31 +196,38 @@ class Pages(dict[int, Page]):
             self.written.add(number)
 
     def read(self, steps: Ints, lags: Ints, series: Ints) -> tuple[Singles, Mask]:
-        """Values [step, series, feature] and which were observed, less what drew on `lags` later windows."""
-        values = np.empty((3, len(steps), len(series)), np.float32)
-        observed, limit = np.empty(values.shape[1:], bool), lags[:, None].clip(0, 255).astype(np.uint8)
+        """Values [step, series, feature] and which were observed, less what drew on `lags` later windows.
+
+        In memory each series' steps lie together, which is how the flows and the model go through them.
+        """
+        values = np.empty((3, len(series), len(steps)), np.float32)
+        observed, limit = np.empty(values.shape[1:], bool), lags.clip(0, 255).astype(np.uint8)
         for at, cells in self.blocks(steps, series):
             rx, tx, status, lookahead = fields(cells)
             status *= lookahead < limit[at]
-            observed[at] = is_observed = status == WindowStatus.OBSERVED.value
+            observed[:, at] = is_observed = status == WindowStatus.OBSERVED.value
             if not is_observed.all():
                 is_gap = ~is_observed & (status != WindowStatus.INTERPOLATED.value)
                 rx[is_gap] = tx[is_gap] = np.nan
-            values[0, at], values[1, at], values[2, at] = features(rx, tx)
-        return np.moveaxis(values, 0, -1), observed
+            values[0, :, at], values[1, :, at], values[2, :, at] = features(rx, tx)
+        return values.T, observed.T
 
-    def blocks(self, steps: Ints, series: Ints) -> Iterator[tuple[Ints, NDArray[Any]]]:
-        """Some of the steps, with their cells [step, series] as stored: as many pages as fit in the cache."""
-        order, stretches = by_page(steps // PAGE_WINDOWS)
-        slot, found, start = steps[order, None] % PAGE_WINDOWS, list[NDArray[Any]](), 0
-        pages = [self.get(number, NO_PAGE) for number, _ in stretches]
-        for (_, at), page, following in zip(stretches, pages, [*pages[1:], None], strict=False):
-            found.append(raw(page.cells.take(page.rows(series) * PAGE_WINDOWS + slot[at])))
-            is_last_alike = following is None or following.cells.itemsize != page.cells.itemsize
-            if is_last_alike or (at.stop - start) * len(series) >= BLOCK_CELLS:
-                cells = np.concatenate(found) if len(found) > 1 else found[0]
-                yield order[start : at.stop], cells.view(page.cells.dtype)
-                found, start = [], at.stop
+    def blocks(self, steps: Ints, series: Ints) -> Iterator[tuple[slice, NDArray[Any]]]:
+        """Stretches of the steps, with their cells [series, step] as stored, and few enough for the cache."""
+        numbers, slots = np.divmod(steps, PAGE_WINDOWS)
+        runs = [(self.get(int(numbers[at.start]), NO_PAGE), at) for at in page_runs(steps)]
+        width = max(BLOCK_CELLS // max(len(series), 1), 4 * PAGE_WINDOWS)
+        for (dtype, _), group in groupby(runs, lambda run: (run[0].cells.dtype, run[1].start // width)):
+            alike, rows, size = list(group), series, -1
+            first, end = alike[0][1].start, alike[-1][1].stop
+            cells = raw(np.zeros((len(series), end - first), dtype))
+            for page, at in (run for run in alike if run[0] is not NO_PAGE):
+                if page.series is not None or len(page.cells) != size:
+                    rows, size = page.rows(series), len(page.cells) if page.series is None else -1
+                start, last = slots[at.start], slots[at.stop - 1]
+                chosen = raw(page.cells).take(rows, axis=0)[:, start :: 1 if last >= start else -1]
+                cells[:, at.start - first : at.stop - first] = chosen[:, : at.stop - at.start]
+            yield slice(first, end), cells.view(dtype)
 
     def drop(self, numbers: list[int]) -> None:
         for number in numbers:

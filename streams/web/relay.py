@@ -115,7 +115,9 @@ class WorkerRelay:
 
     async def listen(self) -> None:
         while True:
-            consumer = AIOKafkaConsumer(self.settings.topic(TOPIC), **client_options(self.settings))
+            # The broker answers as soon as there is a message, so a long wait only saves idle requests.
+            options = client_options(self.settings) | {"fetch_max_wait_ms": 5_000}
+            consumer = AIOKafkaConsumer(self.settings.topic(TOPIC), **options)
             try:
                 await consumer.start()
                 async for message in consumer:
