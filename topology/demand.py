@@ -29,7 +29,7 @@ from topology.routing import MAX_HOPS, Routes, on_a_loop
 from topology.telemetry import RECENT_LAGS, MeshSeries, median_known
 
 # So many routers times windows are worked on at once.
-BLOCK_CELLS = 500_000
+BLOCK_CELLS, LEAST_BLOCK_LAGS = 500_000, 48
 AGREEMENT = 0.03
 MISSING, INTERPOLATED, OBSERVED = range(3)
 
@@ -83,9 +83,8 @@ class Accounts:
     def count(self, lags: Ints) -> Counted:
         telemetry = self.telemetry
         total, total_net, observed = telemetry.rates(lags, telemetry.totals)
-        state = np.where(np.isnan(total), MISSING, np.where(observed, OBSERVED, INTERPOLATED)).astype(
-            np.uint8
-        )
+        # A window that is known counts 1, which is INTERPOLATED, and one that was also observed counts 2.
+        state = (~np.isnan(total)).view(np.uint8) + observed
         ports = telemetry.rates(lags, telemetry.counters.series[self.own_ports])
         own, own_net = self.own_sum @ ports.total, self.own_sum @ ports.net
         own[~self.knows_own] = np.nan
@@ -96,8 +95,11 @@ class Accounts:
                 for values in (total, total_net, own, own_net):
                     values[gap, column] = values[gap, column + 1]
 
-        def where(routers: Mask, values: Singles | float, others: Singles | float = np.nan) -> Singles:
-            return np.where(routers[:, None], values, others)
+        def where(routers: Mask, values: Singles, others: Singles | float = np.nan) -> Singles:
+            """Whole rows are copied several times quicker than `np.where` chooses cells."""
+            chosen = np.array(np.broadcast_to(others, total.shape), np.float32)
+            chosen[routers] = values[routers]
+            return chosen
 
         has_clients = self.knows_own & ~self.on_batman
         on_mesh = where(self.covers_mesh, where(has_clients, total - own, total))
@@ -132,10 +134,11 @@ class Accounts:
             # While a router behind it is silent, only the remainder holds that router's traffic.
             hides_some = relay(((counted.state == MISSING) & is_live[:, None]).astype(np.float32)) > 0
             is_exact = agrees[:, None] & ~np.isnan(counted.own) & ~hides_some
-            own[:, 0, block] = np.where(is_exact, counted.own, remainder)
+            total = np.where(is_exact, counted.own, remainder)
             # A remainder is split between the directions as the router's own counters are.
-            scale = np.where(counted.own > 0, own[:, 0, block] / np.maximum(counted.own, 1e-9), 1)
-            own[:, 1, block] = np.where(own[:, 0, block] == 0, 0, counted.net * scale)
+            net = counted.net * np.divide(total, counted.own, np.ones_like(total), where=counted.own > 0)
+            net[total == 0] = 0
+            own[:, 0, block], own[:, 1, block] = total, net
             state[:, block], really_carried[:, block] = counted.state, carried[past.rerouted]
         # In the window in which a route changed, the old and the new next hop each relayed some of the moved
         # traffic, and nothing says how much. Their own traffic is taken from the window before.
@@ -147,7 +150,7 @@ class Accounts:
 
 def blocks(lags: int, routers: int) -> Iterator[slice]:
     yield slice(0, len(RECENT_LAGS))
-    size = max(BLOCK_CELLS // max(routers, 1), len(RECENT_LAGS))
+    size = max(BLOCK_CELLS // max(routers, 1), LEAST_BLOCK_LAGS)
     yield from (slice(start, start + size) for start in range(len(RECENT_LAGS), lags, size))
 
 

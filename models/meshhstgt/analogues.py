@@ -36,8 +36,10 @@ def weighted_quantiles(values: Tensor, weights: Tensor) -> Tensor:
     """
     weights = weights / (weights.sum(0) + 1e-20)
     nudge = 1e-6 * torch.arange(len(values), device=values.device).view(-1, *[1] * (values.dim() - 1))
-    untied = values.addcmul(values.abs() + 1, nudge)
-    below_less_above = ((untied[:, None] - untied).sign_() * weights).sum(1)
+    untied, below_less_above = values.addcmul(values.abs() + 1, nudge).detach(), torch.zeros_like(weights)
+    # One value at a time, the comparisons stay in the cache.
+    for value, weight in zip(untied, weights, strict=True):
+        below_less_above.addcmul_((untied - value).sign_(), weight)
     start = (below_less_above - weights).add_(1).mul_(0.5)
     end = start + weights
     inside = [end.clamp(*band).sub_(start.clamp(*band)) for band in BANDS]

@@ -34,7 +34,7 @@ PROFILES, LEAD_INS = 3, 2
 ANALOGUE_ROWS = [*range(11), 13, 20, 27, 34, 41]
 LATEST_DAYS = 3
 SURPRISE_SPANS, LEVEL_SPANS = (1, 3, 8, 24), (16, 3 * HOURS)
-CHUNK_SERIES = {"cpu": 256, "cuda": 12_800}
+CHUNK_SERIES = {"cpu": 384, "cuda": 12_800}
 
 
 class DayNetwork(Network):

@@ -21,7 +21,7 @@ from schemas.columns import Mask
 from schemas.inputs import Antenna, Channel, Faces, Hop, Medium, Neighbor, Record
 from schemas.limits import MAX_NEIGHBORS, MAX_ROUTES
 from streams.ingest.traffic import Row, cleaned, times_ms
-from topology.records import ANTENNA_NUMBERS, CHANNEL_NUMBERS, TYPES, Topology
+from topology.records import ANTENNA_NUMBERS, CHANNEL_NUMBERS, TYPES
 
 
 def number(model: type[BaseModel], name: str) -> tuple[str, Any, None]:

@@ -369,9 +369,8 @@ def predict_each_feature(forecaster: Forecaster, view: MeshView, read: SeriesRea
 
     def read_one(lags: Ints, series: Ints) -> tuple[Singles, Mask]:
         needed, place = np.unique(series // width, return_inverse=True)
-        values = np.full((len(lags), len(series), width), np.nan, np.float32)
-        values[..., 0] = read(lags, rows[needed])[0][:, place, series % width]
-        return values, ~np.isnan(values[..., 0])
+        totals = read(lags, rows[needed])[0].T[series % width, place]
+        return np.stack([totals, *[np.full_like(totals, np.nan)] * (width - 1)]).T, ~np.isnan(totals.T)
 
     totals = predict_alone(forecaster, view, read_one, np.arange(width * len(rows)))[:, 0]
     return totals.reshape(len(rows), width, *totals.shape[1:])

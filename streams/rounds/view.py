@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from models.context import DAY, HOUR, Context, Horizon
-from schemas.columns import Ints, Mask, Singles, run_starts
+from schemas.columns import Ints, Mask, Singles
 from streams.rounds.mesh import Mesh
-from streams.series.history import KNOWN_SHARE, history_windows
+from streams.series.history import history_windows, hourly_peaks
 from streams.series.windows import WindowStatus
 from topology.flows import Flows
 from topology.limits import Limits
@@ -159,19 +159,16 @@ class MeshView:
         """
         lags = np.arange(1, history_windows(self.window_s) + 1)
         lags = lags[(lags - 1) * self.window_s < 3600 * hours.max()]
-        starts = run_starts((lags - 1) * self.window_s // 3600)
-        windows, measured = read(lags, rows)
-        is_known = np.add.reduceat(measured, starts, dtype=np.int32) >= KNOWN_SHARE * 3600 / self.window_s
-        values = np.full((hours.max(), *windows.shape[1:]), np.nan, np.float32)
-        values[: len(starts)] = np.where(is_known[..., None], np.fmax.reduceat(windows, starts), np.nan)
-        if len(values) > len(starts) and (guides != NO_SERIES).any():
-            guide = self.history.peaks(self.origin_s // 3600, np.arange(1, len(values) + 1), guides.clip(0))[
-                0
-            ]
+        counts = np.bincount((lags - 1) * self.window_s // 3600)
+        rebuilt = hourly_peaks(*read(lags, rows), counts)
+        values = np.full((hours.max(), *rebuilt.shape[1:]), np.nan, np.float32, order="F")
+        values[: len(counts)] = rebuilt
+        if len(values) > len(counts) and (guides != NO_SERIES).any():
+            guide = self.history.peaks(self.origin_s // 3600, np.arange(len(values)) + 1, guides.clip(0))[0]
             guide = np.where(guides[:, None] != NO_SERIES, guide[..., :1], np.nan)
-            both = ~np.isnan(values + guide)
-            own_sum, guide_sum = (np.where(both, each, 0).sum(axis=0) for each in (values, guide))
-            values[len(starts) :] = (
-                guide[len(starts) :] * own_sum / np.where(guide_sum > 0, guide_sum, np.nan)
-            )
-        return values[hours - 1], ~np.isnan(values[hours - 1, :, 0])
+            lately, earlier = guide[: len(counts)], guide[len(counts) :]
+            both = ~np.isnan(rebuilt + lately)
+            own_sum, guide_sum = (np.where(both, each, 0).sum(axis=0) for each in (rebuilt, lately))
+            values[len(counts) :] = earlier * (own_sum / np.where(guide_sum > 0, guide_sum, np.nan))
+        chosen = values.T[..., hours - 1].T
+        return chosen, ~np.isnan(chosen[..., 0])

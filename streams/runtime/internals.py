@@ -95,7 +95,7 @@ def require_names() -> None:
 
 def replace_codecs() -> None:
     """aiokafka unpacks a batch of any size, and its gzip, fixed at level 9, costs more than forecasting."""
-    default_records.gzip_encode = partial(igzip.compress, compresslevel=3)
+    default_records.gzip_encode = partial(igzip.compress, compresslevel=2)
     default_records.gzip_decode = partial(decompress, cramjam.gzip)
     default_records.lz4_decode = partial(decompress, cramjam.lz4)
     default_records.zstd_decode = partial(decompress, cramjam.zstd)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from models.context import HISTORY_S, PEAK_HISTORY_S
-from schemas.columns import Ints, Mask, Singles, run_starts
+from schemas.columns import Ints, Mask, Singles, ranges, run_starts
 from streams.series.keys import groups, keys, series_of, sorting, time_of, union
 from streams.series.windows import Windows, WindowStatus
 
@@ -101,6 +101,20 @@ def unpack(stored: NDArray[Any]) -> NDArray[Any]:
 def raw(cells: NDArray[Any]) -> Cells:
     """As plain bytes, cells move several times quicker than field by field, and NaN equals NaN."""
     return cells.view(f"V{cells.itemsize}")
+
+
+def hourly_peaks(values: Singles, observed: Mask, counts: Ints) -> Singles:
+    """From windows [window, series, feature] to the peaks of hours that have so many of them in turn."""
+    peaks = np.full((len(counts), *values.shape[1:]), np.nan, np.float32, order="F")
+    measured, starts = np.zeros(peaks.shape[:2], np.int16, order="F"), np.cumsum(counts) - counts
+    # numpy is slow to reduce short runs, so this takes every hour's first window, then its second, and so on.
+    is_even = (counts == counts[:1]).all()
+    for offset in range(counts.max(initial=0)):
+        at = slice(offset, None, counts[0]) if is_even else np.minimum(starts + offset, starts + counts - 1)
+        np.fmax(peaks, values[at], out=peaks)
+        measured += observed[at] if is_even else observed[at] & (offset < counts[:, None])
+    peaks[measured < np.maximum(KNOWN_SHARE * counts, 1)[:, None]] = np.nan
+    return peaks
 
 
 class Page(NamedTuple):
@@ -277,7 +291,7 @@ class History:
     def peaks(self, origin: int, lags: Ints, series: Ints) -> tuple[Singles, Mask]:
         """The same of each hour's busiest total, from hour number `origin`."""
         hours = np.where((lags > 0) & (lags <= PEAK_HOURS), origin - lags, 0)
-        values = np.full((len(lags), len(series), 3), np.nan, np.float32)
+        values = np.full((len(lags), len(series), 3), np.nan, np.float32, order="F")
         values[..., 0] = self.busiest(hours, series, origin * 3600 // self.window_s)
         return values, ~np.isnan(values[..., 0])
 
@@ -287,16 +301,11 @@ class History:
         first, end = (-(-edge * 3600 // self.window_s) for edge in (hours, hours + 1))
         pages = zip((first // PAGE_WINDOWS).tolist(), ((end - 1) // PAGE_WINDOWS).tolist(), strict=True)
         held = np.array([not self.windows.keys().isdisjoint(ends) for ends in pages], bool)
-        offsets = np.arange(-(-3600 // self.window_s))
-        for some in groups(np.full(held.sum(), len(offsets) * len(series) + 1), 1 << 18):
+        for some in groups((end - first)[held] * len(series) + 1, 1 << 19):
             at = np.flatnonzero(held)[some]
-            numbers = first[at, None] + offsets
-            numbers = np.where(numbers < end[at, None], numbers, 0).ravel()
+            numbers = ranges(first[at], (end - first)[at])
             values, observed = self.windows.read(numbers, origin - numbers, series)
-            shape = len(at), len(offsets), len(series)
-            is_known = observed.reshape(shape).sum(axis=1) >= KNOWN_SHARE * (end - first)[at, None]
-            peak = np.fmax.reduce(values[..., 0].reshape(shape), axis=1)
-            peaks[at] = np.fmax(peaks[at], np.where(is_known, peak, np.nan))
+            peaks[at] = np.fmax(peaks[at], hourly_peaks(values[..., :1], observed, (end - first)[at])[..., 0])
         return peaks
 
     def pack(self, now_ms: int) -> None:
