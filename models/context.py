@@ -56,7 +56,7 @@ class Context:
     horizon: Horizon = HOUR
     """With `DAY`, `window_s` is an hour, and `read` gives each hour's busiest window."""
     features: int = len(FEATURES)
-    """How many `read` gives, and a forecast has. Any past FEATURES are more pairs that add up to the total."""
+    """How many `read` gives, and a forecast has. Those past FEATURES are pairs that add up to the total."""
 
 
 class Forecaster(Protocol):

@@ -134,9 +134,15 @@ class Accounts:
             # While a router behind it is silent, only the remainder holds that router's traffic.
             hides_some = relay(((counted.state == MISSING) & is_live[:, None]).astype(np.float32)) > 0
             is_exact = agrees[:, None] & ~np.isnan(counted.own) & ~hides_some
+            # Client ports also count what users send each other, which the mesh ports never see.
             total = np.where(is_exact, counted.own, remainder)
+            np.copyto(
+                total, counted.on_mesh, where=is_exact & (counted.on_mesh > 0) & (total > counted.on_mesh)
+            )
             # A remainder is split between the directions as the router's own counters are.
-            net = counted.net * np.divide(total, counted.own, np.ones_like(total), where=counted.own > 0)
+            net = counted.net * np.divide(
+                total, counted.own, np.ones_like(total), where=~is_exact & (counted.own > 0)
+            )
             net[total == 0] = 0
             own[:, 0, block], own[:, 1, block] = total, net
             state[:, block], really_carried[:, block] = counted.state, carried[past.rerouted]

@@ -9,13 +9,13 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 
-from models.context import HOUR, Forecaster, Horizon
+from models.context import HOUR, Forecaster
 from models.errors import ModelError
 from models.naive import LastValue
 from schemas.columns import Floats
 from streams.rounds.accuracy import BASELINE, COUNT, MODEL, TRAFFIC
-from streams.rounds.mesh import Mesh
-from streams.rounds.round import P50, Round, forecast_round
+from streams.rounds.round import P50, Round, forecast_view
+from streams.rounds.view import MeshView
 
 JUDGED_WINDOWS, LOST_WINDOWS, RECOVERY_WINDOWS = 36, 30, 24
 CLEARLY_WORSE, ABOUT_AS_GOOD = 1.25, 1.05
@@ -60,21 +60,17 @@ class Verdict(msgspec.Struct):
             self.is_poor, self.ratios = False, self.ratios[-RECOVERY_WINDOWS:]
 
 
-def round_to_publish(
-    mesh: Mesh, origin_s: int, horizon: Horizon, own: Round | None, verdict: Verdict
-) -> Round:
+def round_to_publish(view: MeshView, own: Round | None, verdict: Verdict) -> Round:
     """`own` is the model's round, or None if it failed. A labelled baseline serves better than nothing."""
-    if own and not (horizon is HOUR and verdict.is_poor and verdict.model == own.model):
+    if own and not (view.horizon is HOUR and verdict.is_poor and verdict.model == own.model):
         return own
-    baseline = forecast_round(mesh, origin_s, LastValue(), horizon)
-    return replace(baseline, fallback="inaccurate" if own else "failed")
+    return replace(forecast_view(view, LastValue()), fallback="inaccurate" if own else "failed")
 
 
-def trial_round(mesh: Mesh, origin_s: int, candidate: Forecaster, current: Forecaster) -> Round:
+def trial_round(view: MeshView, candidate: Forecaster, current: Forecaster) -> Round:
     """The candidate's round. Raises ModelError if it strays far further than the current model's."""
-    result = forecast_round(mesh, origin_s, candidate)
-    last_bps = mesh.traffic.history.read(origin_s // mesh.window_s, np.array([1]), result.routers.series)[0]
-    last_bps = last_bps[0, :, 0]
+    result = forecast_view(view, candidate)
+    last_bps = view.history.read(view.origin, np.array([1]), view.series)[0][0, :, 0]
 
     def strayed_bps(each: Round) -> Floats:
         strayed: Floats = np.abs(each.routers.quantiles[:, 0, P50, 0] - last_bps, dtype=np.float64)
@@ -85,7 +81,7 @@ def trial_round(mesh: Mesh, origin_s: int, candidate: Forecaster, current: Forec
     is_far = strayed > STRAY_SHARE * last_bps + NEGLIGIBLE_BPS
     # The current model is asked only in doubt, which spares a large mesh a second forecast.
     if 2 * is_far.sum() > voters:
-        is_far &= strayed > STRAY_FACTOR * strayed_bps(forecast_round(mesh, origin_s, current))
+        is_far &= strayed > STRAY_FACTOR * strayed_bps(forecast_view(view, current))
     if 2 * is_far.sum() > voters:
         raise ModelError(f"The forecasts of {candidate.name} are nowhere near the traffic; train it again.")
     return result

@@ -298,8 +298,12 @@ def significant(values: Singles, digits: int) -> Singles:
 
 
 def forecast_round(mesh: Mesh, origin_s: int, forecaster: Forecaster, horizon: Horizon = HOUR) -> Round:
+    return forecast_view(MeshView(mesh, origin_s, horizon), forecaster)
+
+
+def forecast_view(view: MeshView, forecaster: Forecaster) -> Round:
     """Raises ModelError if the forecaster has no finite answer for most routers that have just reported."""
-    view = MeshView(mesh, origin_s, horizon)
+    horizon = view.horizon
     uplinks = Uplinks(view) if horizon == HOUR else None
     quantiles = predict(forecaster, uplinks.context() if uplinks else view.router_context())
     routers = np.ascontiguousarray(quantiles[:, : len(FEATURES)])
@@ -321,7 +325,7 @@ def forecast_round(mesh: Mesh, origin_s: int, forecaster: Forecaster, horizon: H
     predict_radios(forecaster, view, np.ones(len(links), bool), output)
     if len(routers) > MAX_ROUTERS_KEPT:
         view.flows.release()
-    return Round(view, forecaster, output, mesh.name, origin_s, mesh.window_s, horizon, forecaster.name)
+    return Round(view, forecaster, output, view.mesh, view.origin_s, view.window_s, horizon, forecaster.name)
 
 
 def predict_links(forecaster: Forecaster, view: MeshView, chosen: Mask, output: ModelOutput) -> None:

@@ -5,11 +5,11 @@ import logging
 from collections.abc import Callable
 from pathlib import Path
 
-from models.context import HOUR, Forecaster, Horizon
+from models.context import HOUR, Forecaster
 from models.errors import ModelError
 from streams.rounds.fallback import trial_round
-from streams.rounds.mesh import Mesh
-from streams.rounds.round import Round, forecast_round
+from streams.rounds.round import Round, forecast_view
+from streams.rounds.view import MeshView
 from streams.runtime.status import WorkerStatus
 
 log = logging.getLogger(__name__)
@@ -53,12 +53,12 @@ class Models:
             self.candidate = None if candidate.name == self.current.name else candidate
             self.status.model_problem = None
 
-    def forecast(self, mesh: Mesh, origin_s: int, horizon: Horizon) -> Round | None:
+    def forecast(self, view: MeshView) -> Round | None:
         """None if the model fails. The next round tries it again."""
-        if self.candidate and horizon == HOUR:
+        if self.candidate and view.horizon == HOUR:
             candidate, self.candidate = self.candidate, None
             try:
-                result = trial_round(mesh, origin_s, candidate, self.current)
+                result = trial_round(view, candidate, self.current)
             except Exception as error:
                 self.refuse(error)
             else:
@@ -67,9 +67,9 @@ class Models:
                 self.status.model_swaps += 1
                 return result
         try:
-            return forecast_round(mesh, origin_s, self.current, horizon)
+            return forecast_view(view, self.current)
         except Exception as error:
-            log.error("The model failed (%r); the %s ahead is forecast by last value.", error, horizon.name)
+            log.error("The model failed (%r); the %s ahead is by last value.", error, view.horizon.name)
             return None
 
     def refuse(self, error: Exception) -> None:

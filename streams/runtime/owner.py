@@ -85,6 +85,7 @@ class Owner:
             if delivery.is_last:
                 # Whatever the next assignment, another worker may have had these partitions in between.
                 self.partitions, self.status.latest = {}, {}
+                self.rounds.drop_days(self.rounds.days)
             self.status.cycled_at_s = time.time()
             self.status.expire_problems(handed_over=delivery.is_last)
 

@@ -10,15 +10,17 @@ import asyncio
 import logging
 import time
 from collections.abc import Iterable
-from dataclasses import replace
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from heapq import nsmallest
 from itertools import count
 from typing import Any
 
-from models.context import DAY, HOUR, Horizon
+from models.context import DAY, HOUR
 from streams.rounds.fallback import round_to_publish
 from streams.rounds.mesh import Mesh, Step
 from streams.rounds.round import Round, encode
+from streams.rounds.view import MeshView
 from streams.runtime.dead_letters import flush_what_fits
 from streams.runtime.kafka.outbox import Outbox
 from streams.runtime.latest import Latest
@@ -34,12 +36,23 @@ ROUTER_TOPICS = {HOUR: ("predictions", "predictions.latest"), DAY: ("day-ahead",
 LINK_TOPICS = {HOUR: ("links",), DAY: ("day-ahead",)}
 MAX_LOGGED_CLOCKS = 20
 DAY_GROWTH = 1.1
+DAY_PATIENCE_S = 2.0
+"""A day ahead that takes longer is left to its thread, while records and rounds go on."""
+
+
+@dataclass
+class PendingDay:
+    owned: OwnedMesh
+    view: MeshView
+    revision: int
+    work: Future[tuple[Round, Round | None]] | None = None
 
 
 class Rounds:
     def __init__(self, models: Models, outbox: Outbox, status: WorkerStatus) -> None:
         self.models, self.outbox, self.status = models, outbox, status
-        self.days_due: list[OwnedMesh] = []
+        self.days: dict[str, PendingDay] = {}
+        self.day_thread = ThreadPoolExecutor(1)
 
     async def publish(self, owned: OwnedMesh, step: Step, revision: int) -> None:
         """The hour ahead."""
@@ -51,7 +64,8 @@ class Rounds:
                 self.retire(owned)
             await self.outbox.flush()
             return
-        hour, own = await asyncio.to_thread(self.forecast, owned, step.origin_s, HOUR)
+        view = await asyncio.to_thread(MeshView, owned.mesh, step.origin_s)
+        hour, own = await asyncio.to_thread(self.forecast, owned, view)
         await self.send_records(hour, revision)
         self.outbox.add("rounds", name.encode(), encode(hour.marker(revision)))
         await self.outbox.flush()
@@ -60,29 +74,39 @@ class Rounds:
         self.status.latest[name] = latest = await asyncio.to_thread(self.review, owned, hour, own, revision)
         self.status.expect_round(owned.mesh, bool((hour.routers.status != "offline").any()))
         is_sent = latest.day and latest.day_revision and still_stands(latest.day, owned.mesh, hour)
-        if not is_sent and has_day(owned.mesh, hour):
-            self.days_due.append(owned)
+        if not is_sent and name not in self.days and has_day(owned.mesh, hour):
+            view = await asyncio.to_thread(MeshView, owned.mesh, whole_hour_s(hour), DAY)
+            self.days[name] = PendingDay(owned, view, revision)
 
     async def publish_days(self) -> None:
-        """The day ahead of each mesh whose round has begun a new hour. Call this once all markers are out."""
-        while self.days_due:
-            owned = self.days_due.pop()
-            with self.status.isolate(owned.mesh.name, "publish its day ahead"):
-                await self.publish_day(owned)
+        """Begin each day ahead that is due, and publish those that are ready. Call it after the markers."""
+        begun = [day for day in self.days.values() if not day.work]
+        for day in begun:
+            day.work = self.day_thread.submit(self.forecast, day.owned, day.view)
+        if works := [asyncio.wrap_future(day.work) for day in begun if day.work]:
+            await asyncio.wait(works, timeout=DAY_PATIENCE_S)
+        for name, day in list(self.days.items()):
+            if day.work and day.work.done():
+                del self.days[name]
+                with self.status.isolate(name, "publish its day ahead"):
+                    await self.publish_day(day.owned, *day.work.result(), day.revision)
 
-    async def publish_day(self, owned: OwnedMesh) -> None:
-        mesh, latest = owned.mesh, self.status.latest[owned.mesh.name]
-        origin_s, revision = whole_hour_s(latest.hour), latest.revision
-        day, own = await asyncio.to_thread(self.forecast, owned, origin_s, DAY)
+    async def publish_day(self, owned: OwnedMesh, day: Round, own: Round | None, revision: int) -> None:
         await self.send_records(day, revision)
-        await asyncio.to_thread(owned.ledger.score, mesh, day, own, self.models.current.name)
+        await asyncio.to_thread(owned.ledger.score, owned.mesh, day, own, self.models.current.name)
         owned.unsaved = True
-        self.status.latest[mesh.name] = replace(latest, day=day, day_revision=revision)
+        self.status.latest[day.mesh] = replace(self.status.latest[day.mesh], day=day, day_revision=revision)
 
-    def forecast(self, owned: OwnedMesh, origin_s: int, horizon: Horizon) -> tuple[Round, Round | None]:
+    def drop_days(self, names: Iterable[str]) -> None:
+        """These meshes are gone from this worker. Their next owner sends a day ahead with its first round."""
+        for name in list(names):
+            if (day := self.days.pop(name, None)) and day.work:
+                day.work.cancel()
+
+    def forecast(self, owned: OwnedMesh, view: MeshView) -> tuple[Round, Round | None]:
         """Return what to publish, and the model's own round if it has one."""
-        own = self.models.forecast(owned.mesh, origin_s, horizon)
-        return round_to_publish(owned.mesh, origin_s, horizon, own, owned.ledger.verdict), own
+        own = self.models.forecast(view)
+        return round_to_publish(view, own, owned.ledger.verdict), own
 
     async def send_records(self, round: Round, revision: int) -> None:
         def queue(first: int) -> bool:
@@ -127,8 +151,10 @@ class Rounds:
     def recall(self, owned: OwnedMesh) -> Latest:
         """Work the last rounds out again, unpublished, for a worker that has just taken the mesh over."""
         mesh = owned.mesh
-        hour = self.forecast(owned, mesh.clock.origin * mesh.window_s, HOUR)[0]
-        day = self.forecast(owned, whole_hour_s(hour), DAY)[0] if has_day(mesh, hour) else None
+        hour = self.forecast(owned, MeshView(mesh, mesh.clock.origin * mesh.window_s))[0]
+        day = (
+            self.forecast(owned, MeshView(mesh, whole_hour_s(hour), DAY))[0] if has_day(mesh, hour) else None
+        )
         return replace(Latest.of(mesh, owned.ledger, hour, 0, mesh.clock.sent_at_ms / 1000), day=day)
 
     def retire(self, owned: OwnedMesh) -> None:
@@ -136,6 +162,7 @@ class Rounds:
         owned.ledger.alerts.forget_all(owned.mesh.name)
         owned.ledger.unsaved = owned.unsaved = True
         self.status.latest.pop(owned.mesh.name, None)
+        self.drop_days([owned.mesh.name])
         self.status.expect_round(owned.mesh, False)
 
     async def announce(self, owned: OwnedMesh) -> None:

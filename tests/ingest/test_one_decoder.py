@@ -97,6 +97,8 @@ def test_a_line_means_the_same_whatever_lines_it_comes_with(tmp_path):
         (CHANNEL | {"target": "b\x1b[2J"}, "bad_target"),
         (CHANNEL | {"timestamp": "soon"}, "bad_timestamp"),
         (CHANNEL | {"mesh": "x/y"}, "bad_mesh"),
+        (CHANNEL | {"target": "b" * 257}, "bad_target"),
+        (CHANNEL | {"target": ""}, "missing_target"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

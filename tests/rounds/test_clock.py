@@ -23,6 +23,13 @@ def test_a_round_goes_out_as_soon_as_every_router_has_passed_the_origin(live):
     assert statuses(live) == {"a": "ok", "b": "ok", "c": "ok"}
 
 
+@pytest.mark.parametrize(("rest_s", "waits_s"), [(0, 1), (5, 6)])
+def test_the_last_routers_are_waited_for_while_the_input_goes_unread(live, rest_s, waits_s):
+    live.mesh.clock.rest_ms = rest_s * 1000
+    assert live.send(polls(9300, 9300, "ab")) is None
+    assert (live.wait(waits_s - 0.5), live.wait(0.5)) == (None, 31)
+
+
 def test_most_routers_hold_a_round_for_the_grace_only(live):
     live.wait(298)
     live.send(polls(9300, 9300, "a"))

@@ -1,8 +1,11 @@
+import threading
+
 import pytest
 
 from models.context import DAY
 from schemas.outputs import DayAhead
 from schemas.times import iso
+from streams.runtime import rounds
 from tests.rounds.rig import M, Rig, Scaled, channel
 from tests.series.driver import T0
 
@@ -52,3 +55,22 @@ def test_model_that_fails_on_the_day_leaves_the_hour_alone():
     hour(rig, M)
     assert "fallback" not in rig.topics["rounds"][0]
     assert {each["fallback"] for each in rig.topics["day-ahead"]} == {"failed"}
+
+
+def test_rounds_go_on_while_a_slow_day_ahead_is_worked_out(monkeypatch):
+    class SlowDay(Scaled):
+        def forecast(self, context):
+            assert context.horizon != DAY or may_end.wait(60)
+            return super().forecast(context)
+
+    monkeypatch.setattr(rounds, "DAY_PATIENCE_S", 0)
+    rig, may_end = Rig(model=SlowDay(), has_days=True), threading.Event()
+    hour(rig, 7 * M)
+    rig.round(a=M, b=M)
+    assert (len(rig.topics["rounds"]), rig.topics["day-ahead"]) == (2, [])
+    may_end.set()
+    rig.rounds.days["default"].work.result(60)
+    rig.round(a=M, b=M)
+    assert [(each["total"]["p50"][0], each["revision"]) for each in rig.topics["day-ahead"]] == [
+        (7 * M, 1)
+    ] * 2

@@ -17,8 +17,14 @@ def reads(arriving, seconds=60, lag=0):
     return found
 
 
-def test_steady_stream_is_read_once_a_second():
-    assert len([tick for tick in reads(lambda tick: 3) if tick >= 1000]) == pytest.approx(50, abs=1)
+@pytest.mark.parametrize(("a_second", "every_s"), [(80, 1), (240, 2.4), (1200, 5)])
+def test_steady_stream_rests_the_longer_the_thicker_it_is(a_second, every_s):
+    ticks = reads(lambda tick: a_second // 80 * (tick % 5 == 0))
+    assert len([tick for tick in ticks if tick >= 2000]) == pytest.approx(40 / every_s, abs=1)
+
+
+def test_end_of_a_burst_waits_no_longer_than_the_burst_took():
+    assert reads(lambda tick: 100 * (1000 <= tick < 1200))[-1] <= 1400
 
 
 def test_backlog_never_waits():
