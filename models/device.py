@@ -1,12 +1,20 @@
 """Choosing where a network runs, and in what precision."""
 
 import logging
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import torch
 
 from models.errors import ModelError
 
 log = logging.getLogger(__name__)
+
+Each = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
+"""Does some work on each of some pieces, and returns the results in order."""
+# More would mostly wait for Python's lock.
+MOST_THREADS = 8
 
 
 def choose_device(name: str | None = None) -> torch.device:
@@ -32,6 +40,27 @@ def _fault(device: torch.device) -> str | None:
     except (RuntimeError, AssertionError, torch.cuda.DeferredCudaCallError) as error:
         return str(error).strip().partition("\n")[0] or type(error).__name__
     return None
+
+
+def in_turn(work: Callable[[Any], Any], pieces: Sequence[Any]) -> list[Any]:
+    return list(map(work, pieces))
+
+
+def side_by_side(threads: int, work: Callable[[Any], Any], pieces: Sequence[Any]) -> list[Any]:
+    """An `Each` for inference on a CPU, where a piece's tensors are too small to be worth sharing out."""
+
+    def use_one_core() -> None:
+        # Torch gives a thread the process's default at its first use, so that has to come first.
+        torch.get_num_threads()
+        torch.set_num_threads(1)
+
+    if min(threads, len(pieces)) < 2:
+        return in_turn(work, pieces)
+    try:
+        with ThreadPoolExecutor(min(threads, MOST_THREADS), initializer=use_one_core) as pool:
+            return list(pool.map(lambda piece: torch.inference_mode()(work)(piece), pieces))
+    finally:
+        torch.set_num_threads(threads)
 
 
 def has_bfloat16(device: torch.device) -> bool:

@@ -1,6 +1,6 @@
 """Any network as a `Forecaster`."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from models import store
 from models.context import DAY, QUANTILES, Context, Horizon
-from models.device import choose_device
+from models.device import choose_device, side_by_side
 from models.errors import ModelError
 from models.network import Network, NetworkInput
 
@@ -22,6 +22,7 @@ class NetworkForecaster:
 
     def __init__(self, network: Network, day: Network | None = None) -> None:
         self.network, self._own_day = network.eval(), day
+        self.threads = torch.get_num_threads()
         self.name = f"{network.arch}-{store.checksum(store.weights(network, day))[:8]}"
 
     @cached_property
@@ -37,7 +38,9 @@ class NetworkForecaster:
         if nodes:
             self._check(network, context)
             with torch.inference_mode():
-                forecast = _predict(network, context)[0].clamp(0, torch.finfo(torch.float32).max)
+                forecast = _predict(network, context, self.threads)[0].clamp(
+                    0, torch.finfo(torch.float32).max
+                )
                 torch.from_numpy(result)[:, :, : forecast.shape[2]] = forecast
             result[:, :, forecast.shape[2] :] = np.nan
         return result
@@ -56,7 +59,7 @@ class NetworkForecaster:
             )
 
 
-def _predict(network: Network, context: Context) -> torch.Tensor:
+def _predict(network: Network, context: Context, threads: int) -> torch.Tensor:
     """[1, step, node, feature, quantile]"""
 
     def put(array: NDArray[np.generic]) -> torch.Tensor:
@@ -69,7 +72,8 @@ def _predict(network: Network, context: Context) -> torch.Tensor:
         history, observed = context.read(lags, nodes)
         return NetworkInput(put(history)[None], put(observed)[None], *shared)
 
-    return network.predict(read, len(context.node_ids))
+    each = partial(side_by_side, threads if network.device.type == "cpu" else 1)
+    return network.predict(read, len(context.node_ids), each)
 
 
 def load_forecaster(path: Path | None = None, device: str | None = None) -> NetworkForecaster:

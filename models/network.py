@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from models.context import HOUR, Horizon
+from models.device import Each, in_turn
 
 if TYPE_CHECKING:
     from models.panel import Panel
@@ -41,6 +42,10 @@ class TrainingBatch:
 
     inputs: NetworkInput
     target: Tensor
+
+
+def chunks(nodes: int, most: int) -> list[slice]:
+    return [slice(start, min(start + most, nodes)) for start in range(0, nodes, most)]
 
 
 class Network(nn.Module):
@@ -78,10 +83,10 @@ class Network(nn.Module):
         """The scalar that training lowers. Missing targets must not count."""
         raise NotImplementedError
 
-    def predict(self, read: Callable[[slice], NetworkInput], nodes: int) -> Tensor:
+    def predict(self, read: Callable[[slice], NetworkInput], nodes: int, each: Each = in_turn) -> Tensor:
         """`forward` for a whole mesh. `read` gives the history of a range of nodes, with the whole graph.
 
-        A network that can work through a large mesh piece by piece overrides this.
+        A network that can work through a large mesh in pieces overrides this, and hands those to `each`.
         """
         return self.forward(read(slice(0, nodes)))
 

@@ -132,8 +132,9 @@ class Accounts:
                 )
                 agrees = is_close & (routes.next_hop >= 0)
             # While a router behind it is silent, only the remainder holds that router's traffic.
-            hides_some = relay(((counted.state == MISSING) & is_live[:, None]).astype(np.float32)) > 0
-            is_exact = agrees[:, None] & ~np.isnan(counted.own) & ~hides_some
+            is_exact = agrees[:, None] & ~np.isnan(counted.own)
+            if (is_silent := (counted.state == MISSING) & is_live[:, None]).any():
+                is_exact &= ~(relay(is_silent.astype(np.float32)) > 0)
             # Client ports also count what users send each other, which the mesh ports never see.
             total = np.where(is_exact, counted.own, remainder)
             np.copyto(
@@ -172,29 +173,45 @@ class Relay(NamedTuple):
     hop_now: Ints
     hop_then: Ints
 
-    def __call__(self, values: Singles) -> Singles:
-        sums: Singles = self.now @ values
+    def __call__(self, values: Singles, routers: Ints | None = None) -> Singles:
+        """With sorted `routers`, only their rows."""
+        sums: Singles = (self.now if routers is None else self.now[routers]) @ values
         moved = values[self.router, self.column]
         for hop, amount in ((self.hop_now, -moved), (self.hop_then, moved)):
-            np.add.at(sums, (hop[hop >= 0], self.column[hop >= 0]), amount[hop >= 0])
+            row = hop if routers is None else np.where(np.isin(hop, routers), routers.searchsorted(hop), -1)
+            np.add.at(sums, (row[row >= 0], self.column[row >= 0]), amount[row >= 0])
         return sums
+
+    def next_hops(self, routers: Ints) -> Ints:
+        """Those that relayed for any of these routers in some window, or do now."""
+        is_chosen = np.zeros(self.now.shape[0], bool)
+        is_chosen[routers] = True
+        found = self.now @ is_chosen.astype(np.float32) > 0
+        found[self.hop_then[is_chosen[self.router] & (self.hop_then >= 0)]] = True
+        return np.flatnonzero(found)
 
 
 def balance(counted: Counted, relay: Relay) -> tuple[Singles, Singles]:
     """What each router carried and relayed. Each pass settles one more hop, from the leaves inwards."""
-    is_given = ~np.isnan(counted.carried)
-    from_mesh = ~is_given & ~np.isnan(counted.on_mesh)
-    start = np.nan_to_num(
-        np.where(is_given, counted.carried, np.where(from_mesh, counted.on_mesh, counted.own))
-    )
-    sign = np.where(is_given, np.float32(0), np.where(from_mesh, np.float32(-1), np.float32(1)))
-    # What came from below also went up, so the uplink had at least half, whatever the errors below.
-    least = start / 2 * from_mesh
-    carried = start
+    is_open = np.isnan(counted.carried)
+    from_mesh = is_open & ~np.isnan(counted.on_mesh)
+    start = counted.carried.copy()
+    np.copyto(start, counted.own, where=is_open)
+    np.copyto(start, counted.on_mesh, where=from_mesh)
+    np.fmax(start, 0, out=start)
+    carried, relayed, depends = start.copy(), relay(start), is_open.any(axis=1)
+    rows = relay.next_hops(np.arange(len(start)))
     for _ in range(MAX_HOPS):
-        relayed, before = relay(carried), carried
-        if np.array_equal(carried := np.maximum(start + sign * relayed, least), before):
+        rows = rows[depends[rows]]
+        is_less = from_mesh[rows].astype(np.float32)
+        # What came from below also went up, so the uplink had at least half, whatever the errors below.
+        least = (given := start[rows]) / 2 * is_less
+        better = np.maximum(given + (is_open[rows] - 2 * is_less) * relayed[rows], least)
+        changed = rows[(better != carried[rows]).any(axis=1)]
+        if not len(changed):
             break
+        carried[rows], rows = better, relay.next_hops(changed)
+        relayed[rows] = relay(carried, rows)
     return carried, relayed
 
 

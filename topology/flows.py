@@ -16,6 +16,7 @@ from collections.abc import Iterable, Mapping
 from copy import copy
 from enum import Enum
 from functools import cache, cached_property, partial
+from threading import Lock
 from typing import Self
 
 import numpy as np
@@ -74,6 +75,8 @@ class Flows:
         self.has_failed = np.zeros(len(links.routers), bool)
         self._past = cache(partial(PastRoutes, self.present, telemetry))
         self._demands = [self.accounts.demand(self._past(len(RECENT_LAGS)), RECENT_LAGS)]
+        self._lock = Lock()
+        """Threads that read other links at the same time must not each work the same demand out."""
 
         meters = self.survey.meters
         self.is_metered = np.isin(np.arange(len(links)), meters.link)
@@ -253,11 +256,12 @@ class Flows:
 
     def _demand(self, lags: Ints) -> tuple[Demand, Ints]:
         """Own traffic over at least these lags, and the column of each."""
-        demand = next((each for each in self._demands if np.isin(lags, each.lags).all()), None)
-        if demand is None:
-            needed = np.union1d(lags, RECENT_LAGS)
-            demand = self.accounts.demand(self._past(int(needed[-1])), needed)
-            self._demands.append(demand)
+        with self._lock:
+            demand = next((each for each in self._demands if np.isin(lags, each.lags).all()), None)
+            if demand is None:
+                needed = np.union1d(lags, RECENT_LAGS)
+                demand = self.accounts.demand(self._past(int(needed[-1])), needed)
+                self._demands.append(demand)
         return demand, np.searchsorted(demand.lags, lags)
 
     def _summed(self, lags: Ints, links: Ints, routes: Routes, with_gaps: bool = True) -> Rates:

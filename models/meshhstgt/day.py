@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from models.context import DAY, PEAK_HISTORY_S
+from models.device import Each, in_turn
 from models.meshhstgt.analogues import MAX_SCALED, Mixer, SourceQuantiles, weighted_quantiles
 from models.meshhstgt.drift import daily_drift_h, refold
 from models.meshhstgt.heads import QuantileHead
@@ -24,7 +25,7 @@ from models.meshhstgt.layers import GatedBlock, join, padded, zeroed
 from models.meshhstgt.loss import pinball_loss
 from models.meshhstgt.scaling import Scale, mean, present, scale_series, squash
 from models.meshhstgt.timesnet import fold_days
-from models.network import Network, NetworkInput, TrainingBatch
+from models.network import Network, NetworkInput, TrainingBatch, chunks
 
 HOURS, WEEK = DAY.steps, 7
 DAYS = PEAK_HISTORY_S // 86_400
@@ -68,9 +69,10 @@ class DayNetwork(Network):
         unscaled = scale.decode(quantiles.flatten(1)).view(len(inputs.history), -1, 1, *quantiles.shape[1:])
         return unscaled.permute(0, 3, 1, 2, 4)
 
-    def predict(self, read: Callable[[slice], NetworkInput], nodes: int) -> Tensor:
-        chunk = CHUNK_SERIES[self.device.type]
-        return torch.cat([self(read(slice(at, min(at + chunk, nodes)))) for at in range(0, nodes, chunk)], 2)
+    def predict(self, read: Callable[[slice], NetworkInput], nodes: int, each: Each = in_turn) -> Tensor:
+        return torch.cat(
+            each(lambda some: self(read(some)), chunks(nodes, CHUNK_SERIES[self.device.type])), 2
+        )
 
     def loss(self, batch: TrainingBatch) -> Tensor:
         history = _totals(batch.inputs.history)

@@ -7,7 +7,7 @@ Inside, the batch and the nodes share one axis, called `series`.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from models.context import HORIZON_STEPS, MIN_MEASURED_SHARE
+from models.device import Each, in_turn
 from models.meshhstgt import calibration, drift, timesnet
 from models.meshhstgt.analogues import Analogues, SourceQuantiles
 from models.meshhstgt.graph import LIKENESS_STEPS, Alignment, GraphConvolution, NeighbourView, neighbours
@@ -24,7 +25,7 @@ from models.meshhstgt.heads import Direction, Directions, QuantileHead
 from models.meshhstgt.layers import GatedBlock, join, padded
 from models.meshhstgt.loss import pinball_loss
 from models.meshhstgt.scaling import TINY, Scale, Scaled, mean, present, scale_series, squash
-from models.network import RECENT_STEPS, Network, NetworkInput, TrainingBatch
+from models.network import RECENT_STEPS, Network, NetworkInput, TrainingBatch, chunks
 
 CHUNK_NODES = {"cpu": 512, "cuda": 25_600}
 TRAINED_WINDOWS_S = 300, 3600
@@ -107,14 +108,12 @@ class MeshHSTGT(Network):
     def forward(self, inputs: NetworkInput) -> Tensor:
         return self._forecast([self._encode(inputs)], inputs)
 
-    def predict(self, read: Callable[[slice], NetworkInput], nodes: int) -> Tensor:
-        """Only a chunk's history is in memory at once; each router leaves about 6 kB behind."""
-        chunk, parts = CHUNK_NODES[self.device.type], []
+    def predict(self, read: Callable[[slice], NetworkInput], nodes: int, each: Each = in_turn) -> Tensor:
+        """Only a few chunks' history is in memory at once; each router leaves about 6 kB behind."""
+        *most, last = chunks(nodes, CHUNK_NODES[self.device.type])
         with torch.autocast(self.device.type, torch.float16, enabled=self.device.type == "cuda"):
-            for start in range(0, nodes, chunk):
-                inputs = read(slice(start, min(start + chunk, nodes)))
-                parts.append(self._encode(inputs))
-            return self._forecast(parts, inputs)
+            parts = each(lambda some: self._encode(read(some)), most)
+            return self._forecast([*parts, self._encode(inputs := read(last))], inputs, each)
 
     def loss(self, batch: TrainingBatch) -> Tensor:
         ((total, (directions, *_)),) = self._decode([self._encode(batch.inputs)], batch.inputs)
@@ -178,34 +177,36 @@ class MeshHSTGT(Network):
         return Encoded(state, candidates.clamp(-100, 100), series.scale, view, directions, evidence)
 
     def _decode(
-        self, parts: Sequence[Encoded], inputs: NetworkInput
-    ) -> Iterator[tuple[Decoded, list[Decoded | None]]]:
+        self, parts: Sequence[Encoded], inputs: NetworkInput, each: Each = in_turn
+    ) -> list[tuple[Decoded, list[Decoded | None]]]:
         """Each part's totals and directions. The parts, in order, make up the mesh."""
         views = NeighbourView(*map(torch.cat, zip(*(part.view for part in parts), strict=True)))
-        sizes = [len(part.state) for part in parts]
-        tables = neighbours(inputs.edges, inputs.weights, views.known.view(len(inputs.history), -1)).split(
-            sizes
-        )
+        sizes, known = [len(part.state) for part in parts], views.known.view(len(inputs.history), -1)
+        tables = neighbours(inputs.edges, inputs.weights, known).split(sizes)
         graph = views.recurrent
         for convolution in self.convolutions:
             graph = torch.cat([convolution(graph, table) for table in tables])
-        for part, table, own_graph in zip(parts, tables, torch.split(graph, sizes), strict=True):
-            query = self.widen(own_graph)
-            fused = self.fuse(torch.cat([self.alignment(query, views, table), query, part.view.recurrent], 1))
-            state = self.after(part.state + fused)
+        graphs = torch.split(graph, sizes)
+
+        def decode(at: int) -> tuple[Decoded, list[Decoded | None]]:
+            part, query = parts[at], self.widen(graphs[at])
+            aligned = self.alignment(query, views, tables[at])
+            state = self.after(part.state + self.fuse(torch.cat([aligned, query, part.view.recurrent], 1)))
             total = self.head(state, part.candidates)
             if self.analogues and part.evidence:
                 sources, least_width = part.evidence
                 total = calibration.widened(self.analogues.mixer(state, total, sources), least_width)
-            yield (
-                Decoded(total, part.scale),
-                [own and Decoded(self.directions(own, state, total), own.scale) for own in part.directions],
-            )
+            sides = [
+                own and Decoded(self.directions(own, state, total), own.scale) for own in part.directions
+            ]
+            return Decoded(total, part.scale), sides
 
-    def _forecast(self, parts: Sequence[Encoded], inputs: NetworkInput) -> Tensor:
+        return each(decode, range(len(parts)))
+
+    def _forecast(self, parts: Sequence[Encoded], inputs: NetworkInput, each: Each = in_turn) -> Tensor:
         """[batch, step, node, feature, quantile], in the input's units."""
         pieces = []
-        for total, directions in self._decode(parts, inputs):
+        for total, directions in self._decode(parts, inputs, each):
             whole = total.unscaled(1)
             unknown = (whole * torch.nan).expand(-1, 2, -1, -1)
             pieces.append(torch.cat([whole, *(own.unscaled(2) if own else unknown for own in directions)], 1))

@@ -37,8 +37,6 @@ POWERS_OF_TEN = 10.0 ** np.r_[:40, -40:0]
 DOUBT_SHIFT, STRAY_LOAD, STRAY_CAPACITY, FULLER_SHARE = np.array(
     [[-1, 0, 0.5, 1], [0, 0, 1.5, 3], [0, 0, 0.6, 0.9], [0.6, 0.75, 0.9, 1]], np.float32
 )[..., None]
-# A larger mesh's round works its routers' own traffic out again if it is asked a what-if.
-MAX_ROUTERS_KEPT = 20_000
 
 
 @dataclass
@@ -303,6 +301,14 @@ def forecast_round(mesh: Mesh, origin_s: int, forecaster: Forecaster, horizon: H
 
 def forecast_view(view: MeshView, forecaster: Forecaster) -> Round:
     """Raises ModelError if the forecaster has no finite answer for most routers that have just reported."""
+    with view.read_whole():
+        output = predict_mesh(forecaster, view)
+    return Round(
+        view, forecaster, output, view.mesh, view.origin_s, view.window_s, view.horizon, forecaster.name
+    )
+
+
+def predict_mesh(forecaster: Forecaster, view: MeshView) -> ModelOutput:
     horizon = view.horizon
     uplinks = Uplinks(view) if horizon == HOUR else None
     quantiles = predict(forecaster, uplinks.context() if uplinks else view.router_context())
@@ -323,9 +329,7 @@ def forecast_view(view: MeshView, forecaster: Forecaster) -> Round:
         links[settled], is_due[settled] = loads, False
     predict_links(forecaster, view, is_due, output)
     predict_radios(forecaster, view, np.ones(len(links), bool), output)
-    if len(routers) > MAX_ROUTERS_KEPT:
-        view.flows.release()
-    return Round(view, forecaster, output, view.mesh, view.origin_s, view.window_s, horizon, forecaster.name)
+    return output
 
 
 def predict_links(forecaster: Forecaster, view: MeshView, chosen: Mask, output: ModelOutput) -> None:
@@ -337,10 +341,9 @@ def predict_links(forecaster: Forecaster, view: MeshView, chosen: Mask, output: 
 
 def predict_radios(forecaster: Forecaster, view: MeshView, chosen: Mask, output: ModelOutput) -> None:
     """The same for the radios that the chosen links share."""
-    is_busy, is_on_radio = view.flows.is_busy, view.limits.airtime.sign()
-    is_touched = is_on_radio @ chosen.astype(np.float32) > 0
+    is_touched = view.limits.airtime.sign() @ chosen.astype(np.float32) > 0
     output.radios[is_touched] = np.nan
-    if len(radios := np.flatnonzero(is_touched & (is_on_radio @ is_busy.astype(np.float32) > 1))):
+    if len(radios := np.flatnonzero(is_touched & view.shared_radios)):
         output.radios[radios] = predict_alone(forecaster, view, view.radio_history, radios)
 
 

@@ -1,6 +1,7 @@
 """A mesh as it stood at one origin, and the series that a forecaster is given of it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -12,7 +13,8 @@ from numpy.typing import NDArray
 from models.context import DAY, HOUR, Context, Horizon
 from schemas.columns import Ints, Mask, Singles
 from streams.rounds.mesh import Mesh
-from streams.series.history import history_windows, hourly_peaks
+from streams.series.history import PEAK_HOURS, history_windows, hourly_peaks
+from streams.series.keys import groups
 from streams.series.windows import WindowStatus
 from topology.flows import Flows
 from topology.limits import Limits
@@ -26,7 +28,11 @@ SeriesReader = Callable[[Ints, Ints], Past]
 # A router is warming while it has fewer usable windows than this, among three times as many.
 WARM_WINDOWS = 24
 # So few routers' windows stay in the cache while they are read.
-CHUNK_ROUTERS = 1_024
+CHUNK_ROUTERS, CHUNK_SERIES = 1_024, 128
+# A larger mesh's round works its routers' own traffic out again if it is asked a what-if.
+MAX_ROUTERS_KEPT = 20_000
+# Of all routers together. Each takes 9 bytes.
+MOST_HELD_WINDOWS = 100_000_000
 
 
 class MeshView:
@@ -64,11 +70,35 @@ class MeshView:
         )
         self.flows = Flows(links, telemetry)
         self.limits = Limits(links, self.flows.survey.interface)
+        self._rebuilt: dict[SeriesReader, tuple[Ints, Singles]] = {}
 
     def with_flows(self, flows: Flows) -> Self:
         other = copy(self)
         other.flows = flows
         return other
+
+    @property
+    def shared_radios(self) -> Mask:
+        """[radio]: it has several busy links, and so needs a forecast of its own."""
+        is_shared: Mask = self.limits.airtime.sign() @ self.flows.is_busy.astype(np.float32) > 1
+        return is_shared
+
+    @contextmanager
+    def read_whole(self) -> Iterator[None]:
+        """Say that every series is about to be read. Their peaks are then rebuilt together, in one pass."""
+        if self.horizon == DAY:
+            relays = self.flows.relays_otherwise(history_windows(self.window_s))[self.in_graph]
+            masks = {self._router_windows: relays, self._radio_windows: self.shared_radios}
+            masks[self.flows.link_history] = self.flows.is_busy
+            wanted: dict[SeriesReader, Ints] = {read: np.flatnonzero(mask) for read, mask in masks.items()}
+            peaks = self._rebuild(wanted, PEAK_HOURS)
+            self._rebuilt = {read: (rows, peaks[read]) for read, rows in wanted.items()}
+        try:
+            yield
+        finally:
+            self._rebuilt = {}
+            if len(self.series) > MAX_ROUTERS_KEPT:
+                self.flows.release()
 
     def _statuses(self) -> NDArray[np.str_]:
         hour = np.arange(1, max(3600 // self.window_s, 2) + 1)
@@ -157,18 +187,39 @@ class MeshView:
 
         Beyond their reach, a series follows the stored peaks of its guide, a router, in their usual ratio.
         """
-        lags = np.arange(1, history_windows(self.window_s) + 1)
-        lags = lags[(lags - 1) * self.window_s < 3600 * hours.max()]
-        counts = np.bincount((lags - 1) * self.window_s // 3600)
-        rebuilt = hourly_peaks(*read(lags, rows), counts)
+        known, peaks = self._rebuilt.get(read) or (rows[:0], None)
+        if peaks is not None and np.isin(rows, known).all():
+            rebuilt = peaks.T[:, known.searchsorted(rows), : hours.max()].T
+        else:
+            rebuilt = self._rebuild({read: rows}, int(hours.max()))[read]
         values = np.full((hours.max(), *rebuilt.shape[1:]), np.nan, np.float32, order="F")
-        values[: len(counts)] = rebuilt
-        if len(values) > len(counts) and (guides != NO_SERIES).any():
+        values[: len(rebuilt)] = rebuilt
+        if len(values) > len(rebuilt) and (guides != NO_SERIES).any():
             guide = self.history.peaks(self.origin_s // 3600, np.arange(len(values)) + 1, guides.clip(0))[0]
             guide = np.where(guides[:, None] != NO_SERIES, guide[..., :1], np.nan)
-            lately, earlier = guide[: len(counts)], guide[len(counts) :]
+            lately, earlier = guide[: len(rebuilt)], guide[len(rebuilt) :]
             both = ~np.isnan(rebuilt + lately)
             own_sum, guide_sum = (np.where(both, each, 0).sum(axis=0) for each in (rebuilt, lately))
-            values[len(counts) :] = earlier * (own_sum / np.where(guide_sum > 0, guide_sum, np.nan))
+            values[len(rebuilt) :] = earlier * (own_sum / np.where(guide_sum > 0, guide_sum, np.nan))
         chosen = values.T[..., hours - 1].T
         return chosen, ~np.isnan(chosen[..., 0])
+
+    def _rebuild(self, wanted: dict[SeriesReader, Ints], hours: int) -> dict[SeriesReader, Singles]:
+        """The peaks [hour, row, feature] of each reader's rows, for so many hours or as far as windows reach.
+
+        A large mesh's routers' own traffic is held for only some days at a time.
+        """
+        counts = np.bincount(np.arange(history_windows(self.window_s)) * self.window_s // 3600)[:hours]
+        found = {
+            read: np.empty((len(counts), len(rows), 3), np.float32, "F") for read, rows in wanted.items()
+        }
+        for some in groups(counts * len(self.flows.links.routers), MOST_HELD_WINDOWS):
+            if some.start:
+                self.flows.release()
+            # A window in which a route changed draws on the one before it, so that is read too.
+            lags = np.arange(counts[: some.start].sum(), counts[: some.stop].sum() + 1) + 1
+            for read, rows in wanted.items():
+                for at in (slice(first, first + CHUNK_SERIES) for first in range(0, len(rows), CHUNK_SERIES)):
+                    values, observed = read(lags, rows[at])
+                    found[read][some, at] = hourly_peaks(values[:-1], observed[:-1], counts[some])
+        return found

@@ -94,7 +94,11 @@ def unpack(value: bytes) -> tuple[Batch, InputPartition, bool]:
         raise MeshcastError(
             f"Another worker writes batches in format {envelope.format}: upgrade this one too."
         )
-    columns = {name: np.frombuffer(column, DTYPES[name]) for name, column in envelope.columns.items()}
+    # `ufunc.at` takes thirty times as long over columns that are unaligned, or whose type names a byte order.
+    columns = {
+        name: np.frombuffer(column, DTYPES[name]).astype(DTYPES[name].type)
+        for name, column in envelope.columns.items()
+    }
     readings = Readings.of(len(columns["port"]), **columns)
     topology = Topology.from_bytes(envelope.topology)
     if envelope.updates:
