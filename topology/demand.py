@@ -29,7 +29,7 @@ from topology.routing import MAX_HOPS, Routes, on_a_loop
 from topology.telemetry import RECENT_LAGS, MeshSeries, median_known
 
 # So many routers times windows are worked on at once.
-BLOCK_CELLS, LEAST_BLOCK_LAGS = 500_000, 48
+BLOCK_CELLS, LEAST_BLOCK_LAGS = 500_000, 72
 AGREEMENT = 0.03
 MISSING, INTERPOLATED, OBSERVED = range(3)
 

@@ -128,6 +128,8 @@ class FetchThread(driver.AIOKafkaConsumerThread):
             auto_offset_reset="earliest",
             isolation_level="read_committed",
             fetch_max_wait_ms=BUSY_WAIT_MS,
+            # How often the fetcher looks round when nothing wakes it.
+            consumer_timeout_ms=1_000,
             # By default, a new partition or a topic that was created again would lie unread for five minutes.
             metadata_max_age_ms=10_000,
             max_poll_interval_ms=round(conf.broker_max_poll_interval * 1000),
@@ -145,7 +147,7 @@ class FetchThread(driver.AIOKafkaConsumerThread):
         fetches = {TopicPartition(*tp): Fetch(*tp) for tp in partitions}
         with fetcher._subscriptions.fetch_context():
             if fetches.keys().isdisjoint(fetcher._records):
-                waiter = fetcher._create_fetch_waiter()
+                fetcher._fetch_max_wait_ms, waiter = IDLE_WAIT_MS, fetcher._create_fetch_waiter()
                 await asyncio.wait([waiter], timeout=self.tick_s())
                 if not waiter.cancel():
                     waiter.result()
@@ -170,8 +172,7 @@ class FetchThread(driver.AIOKafkaConsumerThread):
                 fetch.lag = max(state.lso - state.position, 0)
         self.keep_pace(fetches)
         if room < DELIVERY_BYTES:
-            self.heard_at_s = monotonic()
-        fetcher._fetch_max_wait_ms = BUSY_WAIT_MS if room < DELIVERY_BYTES else IDLE_WAIT_MS
+            fetcher._fetch_max_wait_ms, self.heard_at_s = BUSY_WAIT_MS, monotonic()
         return list(fetches.values())
 
     def tick_s(self) -> float:
