@@ -74,6 +74,8 @@ RETRY_PAUSE_S = 1.0
 # A partition whose data waits to be taken is left out of a request, so that must soon return while work goes
 # on. With nothing to read, asking that often would be most of the worker's CPU time.
 BUSY_WAIT_MS, IDLE_WAIT_MS = 100, 500
+FETCH_BYTES = 4 << 20
+"""Of one partition. With Kafka's usual 1 MiB, a backlog costs a quarter more."""
 DELIVERY_BYTES = 32 << 20
 """Kafka limits a fetch's compressed size only. No more batches are unpacked once a delivery has this much."""
 BYTES_PER_MESSAGE = 100
@@ -128,6 +130,7 @@ class FetchThread(driver.AIOKafkaConsumerThread):
             auto_offset_reset="earliest",
             isolation_level="read_committed",
             fetch_max_wait_ms=BUSY_WAIT_MS,
+            max_partition_fetch_bytes=FETCH_BYTES,
             # How often the fetcher looks round when nothing wakes it.
             consumer_timeout_ms=1_000,
             # By default, a new partition or a topic that was created again would lie unread for five minutes.
