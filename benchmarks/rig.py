@@ -37,9 +37,12 @@ class Trial(Pipeline):
     version = CURRENT
     days = 0
     """How many day-ahead rounds have been waited for."""
+    threads = 1
+    """Torch's."""
 
     def environment(self, **settings: object) -> dict[str, str]:
-        return self.version.environment(broker=self.address, topic_prefix=self.prefix, **settings)
+        own = self.version.environment(broker=self.address, topic_prefix=self.prefix, **settings)
+        return own | {"OMP_NUM_THREADS": str(self.threads)}
 
     def create_topics(self) -> None:
         """With the settings that this version gives them."""

@@ -17,7 +17,7 @@ from schemas.times import iso
 HISTORY_PAGES = 348
 """Of an hour each: the 14.5 days that a worker keeps."""
 SMALL, SMALL_ROUNDS = 213, 20
-LARGE = 100_000
+LARGE, LARGE_THREADS = 100_000, 2
 
 
 def start_aged(trial: Trial, routers: int, summed: bool, **settings: object) -> None:
@@ -114,6 +114,7 @@ def large(rig: Rig) -> Iterator[Row]:
     backlogs = [Backlog(traffic(polls, slice(at, at + 1))) for at in range(4)]
 
     def begin(trial: Trial) -> None:
+        trial.threads = LARGE_THREADS
         start_aged(trial, routers, summed=True, grace_s=3600)
         town.send_topology(trial, START_S - 60)
         backlogs[0].send(trial)
@@ -149,7 +150,8 @@ def large(rig: Rig) -> Iterator[Row]:
         trial.workers[-1].kill()
         check_round(trial, town, START_S + WINDOW_S)
     yield Row(
-        f"A round for {routers:,} routers and {town.links:,} links, from history that was saved and restored",
+        f"A round for {routers:,} routers and {town.links:,} links on {LARGE_THREADS} cores,"
+        " from history that was saved and restored",
         f"**{now} and {most_gib:.2f} GiB**",
         f"{then}, without links or a restore",
         *("20 s, 4 GiB", "60 s, 12 GiB", (wall_s <= 20 and most_gib <= 4, wall_s <= 60 and most_gib <= 12)),

@@ -4,6 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import batched, compress, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -263,25 +264,26 @@ class Round:
         """Yield `LinkPrediction` or `DayAhead` records, in the same way."""
         header, links = self.header(revision), self.links[rows]
         every = np.concatenate([links.quantiles, links.utilisation[:, None]], axis=1)
-        for at, quantiles in enumerate(quantile_fields(every, (*LINK_FEATURES, "utilisation"))):
-            record = {**header, "source": links.source[at], "target": links.target[at], **quantiles}
-            record["basis"] = links.basis[at]
-            record["capacity_bps"] = float(links.capacity_bps[at])
-            record["capacity_source"] = links.capacity_source[at]
+        names = "source", "target", "basis", "capacity_bps", "capacity_source"
+        columns = zip(*(getattr(links, name).tolist() for name in names), strict=True)
+        fields = quantile_fields(every, (*LINK_FEATURES, "utilisation"))
+        for (source, target, basis, bps, told_by), quantiles, probability, chance in zip(
+            columns, fields, links.overload_probability, links.overload_chance, strict=True
+        ):
+            record = {**header, "source": source, "target": target, **quantiles}
+            record["basis"], record["capacity_bps"], record["capacity_source"] = basis, bps, told_by
             if quantiles:
-                record["overload_probability"] = links.overload_probability[at]
-                record["overload_chance"] = links.overload_chance[at]
+                record["overload_probability"], record["overload_chance"] = probability, chance
             yield record
 
 
 def quantile_fields(quantiles: Singles, names: tuple[str, ...]) -> Iterator[dict[str, Any]]:
     """For each row of [row, feature, quantile, step], the features that are known."""
-    for features, known in zip(quantiles, (~np.isnan(quantiles[:, :, 0, 0])).tolist(), strict=True):
-        yield {
-            name: dict(zip(QUANTILES, features[at], strict=True))
-            for at, name in enumerate(names)
-            if known[at]
-        }
+    steps = quantiles.reshape(-1, quantiles.shape[3])
+    features = map(dict, map(zip, repeat(QUANTILES), batched(steps, len(QUANTILES), strict=True)))
+    known = (~np.isnan(quantiles[:, :, 0, 0])).tolist()
+    for own, is_known in zip(batched(features, len(names), strict=True), known, strict=True):
+        yield dict(compress(zip(names, own, strict=True), is_known))
 
 
 def encode(record: dict[str, Any]) -> bytes:

@@ -9,12 +9,12 @@
 import asyncio
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from heapq import nsmallest
-from itertools import count
-from typing import Any
+
+import pyarrow as pa
 
 from models.context import DAY, HOUR
 from streams.rounds.fallback import round_to_publish
@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 # A record takes a few kilobytes, so a large mesh's are not all held at once.
 RECORDS_PER_FLUSH = 2_000
 ROUTER_TOPICS = {HOUR: ("predictions", "predictions.latest"), DAY: ("day-ahead",)}
-LINK_TOPICS = {HOUR: ("links",), DAY: ("day-ahead",)}
+LINK_TOPIC = {HOUR: "links", DAY: "day-ahead"}
 MAX_LOGGED_CLOCKS = 20
 DAY_GROWTH = 1.1
 DAY_PATIENCE_S = 2.0
@@ -96,6 +96,8 @@ class Rounds:
         await asyncio.to_thread(owned.ledger.score, owned.mesh, day, own, self.models.current.name)
         owned.unsaved = True
         self.status.latest[day.mesh] = replace(self.status.latest[day.mesh], day=day, day_revision=revision)
+        # The heap keeps what is freed for the next round. Over weeks, that would add up.
+        await asyncio.to_thread(pa.system_memory_pool().release_unused)
 
     def drop_days(self, names: Iterable[str]) -> None:
         """These meshes are gone from this worker. Their next owner sends a day ahead with its first round."""
@@ -109,27 +111,18 @@ class Rounds:
         return round_to_publish(view, own, owned.ledger.verdict), own
 
     async def send_records(self, round: Round, revision: int) -> None:
-        def queue(first: int) -> bool:
+        """Some records are encoded while those before them are compressed and stored."""
+        count = await asyncio.to_thread(lambda: max(len(round.routers), len(round.links)))
+        for first in range(0, count, RECORDS_PER_FLUSH):
             rows = slice(first, first + RECORDS_PER_FLUSH)
-            # The day ahead has no marker, so each of its records says how many there are.
-            size = {"records": len(round.routers) + len(round.links)} if round.horizon == DAY else {}
-            for record in round.router_records(revision, rows):
-                self.add(ROUTER_TOPICS[round.horizon], f"{round.mesh}/{record['node_id']}", record | size)
-            for record in round.link_records(revision, rows):
-                key = f"{round.mesh}/{record['source']}/{record['target']}"
-                self.add(LINK_TOPICS[round.horizon], key, record | size)
-            return first + RECORDS_PER_FLUSH < max(len(round.routers), len(round.links))
-
-        for first in count(step=RECORDS_PER_FLUSH):
-            has_more = await asyncio.to_thread(queue, first)
-            await self.outbox.flush()
-            if not has_more:
-                return
-
-    def add(self, topics: Iterable[str], key: str, record: dict[str, Any]) -> None:
-        value = encode(record)
-        for topic in topics:
-            self.outbox.add(topic, key.encode(), value)
+            encoding = asyncio.create_task(asyncio.to_thread(list, messages(round, revision, rows)))
+            try:
+                await self.outbox.flush()
+            finally:
+                encoded = await encoding
+            for topic, key, value in encoded:
+                self.outbox.add(topic, key, value)
+        await self.outbox.flush()
 
     def review(self, owned: OwnedMesh, hour: Round, own: Round | None, revision: int) -> Latest:
         """All that can wait until the marker is out."""
@@ -168,10 +161,22 @@ class Rounds:
     async def announce(self, owned: OwnedMesh) -> None:
         """Publish the alerts that have been saved. A crash before the next save sends them again."""
         for topic, key, record in owned.ledger.alerts.unsent:
-            self.add([topic], key, record)
+            self.outbox.add(topic, key.encode(), encode(record))
         await flush_what_fits(self.outbox, self.status)
         owned.ledger.alerts.unsent.clear()
         owned.ledger.unsaved = owned.unsaved = True
+
+
+def messages(round: Round, revision: int, rows: slice) -> Iterator[tuple[str, bytes, bytes]]:
+    """The topic, key and value of each record of these routers and these links."""
+    # The day ahead has no marker, so each of its records says how many there are.
+    size = {"records": len(round.routers) + len(round.links)} if round.horizon == DAY else {}
+    for record in round.router_records(revision, rows):
+        key, value = f"{round.mesh}/{record['node_id']}".encode(), encode(record | size)
+        yield from ((topic, key, value) for topic in ROUTER_TOPICS[round.horizon])
+    for record in round.link_records(revision, rows):
+        key = f"{round.mesh}/{record['source']}/{record['target']}".encode()
+        yield LINK_TOPIC[round.horizon], key, encode(record | size)
 
 
 def whole_hour_s(round: Round) -> int:

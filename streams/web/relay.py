@@ -116,7 +116,10 @@ class WorkerRelay:
     async def listen(self) -> None:
         while True:
             # The broker answers as soon as there is a message, so a long wait only saves idle requests.
-            options = client_options(self.settings) | {"fetch_max_wait_ms": 5_000, "consumer_timeout_ms": 5_000}
+            options = client_options(self.settings) | {
+                "fetch_max_wait_ms": 5_000,
+                "consumer_timeout_ms": 5_000,
+            }
             consumer = AIOKafkaConsumer(self.settings.topic(TOPIC), **options)
             try:
                 await consumer.start()

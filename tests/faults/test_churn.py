@@ -1,4 +1,4 @@
-"""Two months of routers coming and going, through a real worker. `pytest -s` shows the figures."""
+"""Ten weeks of routers coming and going, through a real worker. `pytest -s` shows the figures."""
 
 from itertools import pairwise
 
@@ -7,10 +7,10 @@ import psutil
 import pytest
 
 from schemas.times import iso
-from tests.faults.rig import start_rigged
+from tests.faults.rig import order, start_rigged
 from tests.faults.story import ORIGIN_S
 
-DAYS, DAY_S = 60, 86_400
+DAYS, DAY_S = 70, 86_400
 ROUTERS, REPLACED_A_DAY = 213, 10
 
 
@@ -31,11 +31,13 @@ def kept_by_compaction(pipeline, *names):
 
 @pytest.mark.slow
 @pytest.mark.timeout(1800)
-def test_memory_and_tables_level_off_over_sixty_days_of_churn(pipeline):
+def test_memory_and_tables_level_off_over_seventy_days_of_churn(pipeline):
     pipeline.create_topics()
     worker, sizes = start_rigged(pipeline), {}
     for day in range(1, DAYS + 1):
         start_s = ORIGIN_S - (DAYS - day + 1) * DAY_S
+        # A worker holds what it was sent for two hours, so these days must not all come within minutes.
+        order(worker, "clock", day * 3 * 3600)
         send_day(pipeline, day, start_s)
         pipeline.wait_for_round(iso(start_s + DAY_S))
         pipeline.wait_until_committed()
@@ -47,6 +49,7 @@ def test_memory_and_tables_level_off_over_sixty_days_of_churn(pipeline):
             "routers in the topology": len(kept_by_compaction(pipeline, "topology")),
         }
         print(f"day {day}:", ", ".join(f"{size:.5g} {name}" for name, size in sizes[day].items()))
+    # Hourly peaks are kept for six weeks, so all grows until then.
     for name in sizes[DAYS]:
-        earlier, later = (np.median([sizes[day + at][name] for at in range(10)]) for day in (31, 51))
+        earlier, later = (np.median([sizes[day + at][name] for at in range(10)]) for day in (46, 61))
         assert later <= 1.05 * earlier, name
