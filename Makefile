@@ -30,9 +30,10 @@ $(INSTALLED): $(RUNNABLE)
 demo: $(RUNNABLE)
 	@exec $(BIN)/meshcast demo
 
-# The tests on Kafka mostly wait, so three at a time suit even two cores.
+# The tests on Kafka mostly wait, so four at a time suit even two cores. In order of name, they come
+# between those that compute.
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder
 
 lint: install
 	$(BIN)/ruff check .

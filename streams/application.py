@@ -186,7 +186,7 @@ def reuse_freed_memory() -> None:
 def collect_less_often() -> None:
     """A full collection walks all of torch's objects and every graph, and finds next to nothing."""
     gc.freeze()
-    gc.set_threshold(50_000, 10, 100)
+    gc.set_threshold(*gc.get_threshold()[:2], 300)
 
 
 def create_app() -> Application:

@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Coroutine
 from typing import Any
 
+CANCEL_AGAIN_S = 5
+
 
 async def until_one_ends(*work: Coroutine[Any, Any, None], timeout_s: float | None = None) -> None:
     """Then cancel the rest, and raise that one's own error, which a TaskGroup would wrap."""
@@ -13,6 +15,7 @@ async def until_one_ends(*work: Coroutine[Any, Any, None], timeout_s: float | No
         for task in done:
             task.result()
     finally:
-        for task in tasks:
-            task.cancel()
+        # A Kafka client that is just connecting may swallow a cancellation, and its task would then go on.
+        while running := [task for task in tasks if task.cancel()]:
+            await asyncio.wait(running, timeout=CANCEL_AGAIN_S)
         await asyncio.gather(*tasks, return_exceptions=True)

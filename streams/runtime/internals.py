@@ -60,7 +60,7 @@ NAMES: dict[Any, str] = {
     Fetcher: "_create_fetch_waiter _fetch_max_wait_ms _notify _records _subscriptions _wait_consume_future",
     FetchResult: "_partition_records _update_position check_assignment",
     PartitionRecords: "_aborted_producers _consume_aborted_up_to _contains_abort_marker _records "
-    "next_fetch_offset",
+    "_records_iterator next_fetch_offset",
     SubscriptionState: "fetch_context",
     TopicPartitionState: "has_valid_position lso position",
     default_records: "gzip_decode gzip_encode lz4_decode zstd_decode",
@@ -210,6 +210,8 @@ def unpack(source: PartitionRecords, fetch: Fetch, room: int) -> int:
 
     Return how many bytes of `room` are left.
     """
+    # This generator is never run, and refers back to `source`. That cycle would hold each fetch in memory.
+    source._records_iterator = None
     values, offsets, first = fetch.values, fetch.offsets, source.next_fetch_offset
     while room > 0 and source._records.has_next():
         batch, before = source._records.next_batch(), len(values)

@@ -96,7 +96,7 @@ class Rounds:
         await asyncio.to_thread(owned.ledger.score, owned.mesh, day, own, self.models.current.name)
         owned.unsaved = True
         self.status.latest[day.mesh] = replace(self.status.latest[day.mesh], day=day, day_revision=revision)
-        # The heap keeps what is freed for the next round. Over weeks, that would add up.
+        # Nothing else takes as much memory as a day ahead, and the heap would keep all of it.
         await asyncio.to_thread(pa.system_memory_pool().release_unused)
 
     def drop_days(self, names: Iterable[str]) -> None:

@@ -2,13 +2,18 @@
 
 import ast
 import re
+import weakref
 from pathlib import Path
 
 import pytest
+from aiokafka.consumer.fetcher import PartitionRecords
+from aiokafka.producer.message_accumulator import BatchBuilder
+from aiokafka.record.memory_records import MemoryRecords
 from faust.transport.drivers import aiokafka as driver
 
 from streams.application import create_app
 from streams.runtime import internals
+from streams.runtime.delivery import Fetch
 from tests.support.pipeline import ROOT
 
 PRIVATE = re.compile(r"_[a-z]\w*")
@@ -39,3 +44,13 @@ def test_worker_refuses_to_start_if_the_hook_that_carries_its_login_is_renamed(m
     with pytest.raises(SystemExit):
         create_app()
     assert "has no AIOKafkaConsumerThread._create_worker_consumer" in capfd.readouterr().err
+
+
+def test_fetch_is_freed_once_read_without_the_cycle_collector():
+    batch = BatchBuilder(1_000, 0, is_transactional=False)
+    batch.append(key=None, value=b"{}", timestamp=None)
+    source = PartitionRecords(None, MemoryRecords(bytes(batch._build())), None, 0, None, None, True, 0)
+    fetch, held = Fetch("traffic", 0), weakref.ref(source)
+    internals.unpack(source, fetch, 1_000)
+    del source
+    assert (fetch.values, held()) == ([b"{}"], None)

@@ -1,5 +1,6 @@
 """Child processes that cannot outlive their parent."""
 
+import asyncio
 import signal
 import socket
 import subprocess
@@ -65,7 +66,15 @@ def exit_on_termination() -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, lambda *_: sys.exit(0))
+            signal.signal(number, exit_soon)
+
+
+def exit_soon(*_: object) -> None:
+    """An exception from a signal handler is lost if it lands in a finaliser, as it may during an import."""
+    try:
+        asyncio.get_running_loop().call_soon_threadsafe(sys.exit, 0)
+    except RuntimeError:
+        sys.exit(0)
 
 
 def free_port(wanted: int = 0) -> int:

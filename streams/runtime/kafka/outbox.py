@@ -105,7 +105,11 @@ class Outbox:
         self.producer = AIOKafkaProducer(
             **client_options(self.settings), acks="all", request_timeout_ms=15_000
         )
-        await self.persist("the broker", self.producer.start)
+        try:
+            await self.persist("the broker", self.producer.start)
+        except BaseException:
+            await self.producer.stop()
+            raise
         return self
 
     async def __aexit__(self, *exception: object) -> None:
