@@ -291,7 +291,7 @@ def encode(record: dict[str, Any]) -> bytes:
 
 
 def significant(values: Singles, digits: int) -> Singles:
-    exponent = np.floor(np.log10(np.fmax(values, 1e-30))).astype(np.int64)
+    exponent = np.floor(np.log10(np.fmax(values, 1e-30).clip(max=1e38))).astype(np.int64)
     unit = POWERS_OF_TEN.take(exponent + 1 - digits, mode="wrap")
     rounded: Singles = (np.rint(values / unit) * unit).astype(np.float32, order="C")
     return rounded

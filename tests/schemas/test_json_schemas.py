@@ -9,7 +9,7 @@ from meshcast.simulator.traffic import simulate
 from schemas.generate import FOLDER, OUTPUTS, documents
 from schemas.inputs import TOPICS
 from streams.runtime.kafka import topics
-from tests.rounds.rig import channel
+from tests.rounds.rig import channel, route
 from tests.series.driver import T0, WINDOW_S, counter
 
 
@@ -39,6 +39,7 @@ def test_what_a_worker_reads_and_writes_follows_the_schemas(pipeline):
     mesh = build_mesh(6)
     story = simulate(mesh, T0, 40, WINDOW_S, 0)
     records = [*inventory_records(mesh, T0), *route_records(story, 0), channel("full", "other", 1e3)]
+    records += [route("full", ["other"], "other"), route("other", ["full"])]
     for node, windows in enumerate([3, 30, 39, 40, 40, 40]):
         records += traffic_records(story, range(windows), node)
     records += [{"node_id": "full", "timestamp": T0 + WINDOW_S * at, "bps": 1e6} for at in (35, 38, 39)]
