@@ -17,6 +17,8 @@ stay right when the routes of some past window are not known.
 """
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from os import process_cpu_count
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +30,8 @@ from topology.ports import PortSurvey, Side
 from topology.routing import MAX_HOPS, Routes, on_a_loop
 from topology.telemetry import RECENT_LAGS, MeshSeries, median_known
 
-# So many routers times windows are worked on at once.
+# So many routers times windows are worked on at once, by each of a few threads.
+MOST_THREADS = 4
 BLOCK_CELLS, LEAST_BLOCK_LAGS = 500_000, 72
 AGREEMENT = 0.03
 MISSING, INTERPOLATED, OBSERVED = range(3)
@@ -118,41 +121,44 @@ class Accounts:
         count, routes = len(self.knows_own), past.routes
         own, state = np.empty((count, 2, len(lags)), np.float32), np.empty((count, len(lags)), np.uint8)
         really_carried = np.empty((len(past.rerouted), len(lags)), np.float32)
-        is_live, agrees = (self.recent.state != MISSING).any(axis=1), np.zeros(count, bool)
-        for block in blocks(len(lags), count):
+        is_live = (self.recent.state != MISSING).any(axis=1)
+        carried, relayed = balance(self.recent, past.relay(RECENT_LAGS))
+        error = (self.recent.own - (carried - relayed)) / carried.clip(1)
+        # Routes that were inferred from the last window need not have held in those before it.
+        is_close = (np.abs(median_known(error)) <= AGREEMENT) | (np.abs(error[:, 0]) <= AGREEMENT / 10)
+        agrees = is_close & (routes.next_hop >= 0)
+
+        def fill(block: slice) -> None:
             counted = self.count(lags[block]) if block.start else self.recent
-            relay = past.relay(lags[block])
-            carried, relayed = balance(counted, relay)
-            remainder = carried - relayed
-            if not block.start:
-                error = (counted.own - remainder) / carried.clip(1)
-                # Routes that were inferred from the last window need not have held in those before it.
-                is_close = (np.abs(median_known(error)) <= AGREEMENT) | (
-                    np.abs(error[:, 0]) <= AGREEMENT / 10
-                )
-                agrees = is_close & (routes.next_hop >= 0)
-            # While a router behind it is silent, only the remainder holds that router's traffic.
+            carried, relayed = balance(counted, relay := past.relay(lags[block]))
             is_exact = agrees[:, None] & ~np.isnan(counted.own)
+            # While a router behind it is silent, only the remainder holds that router's traffic.
             if (is_silent := (counted.state == MISSING) & is_live[:, None]).any():
                 is_exact &= ~(relay(is_silent.astype(np.float32)) > 0)
-            # Client ports also count what users send each other, which the mesh ports never see.
-            total = np.where(is_exact, counted.own, remainder)
-            np.copyto(
-                total, counted.on_mesh, where=is_exact & (counted.on_mesh > 0) & (total > counted.on_mesh)
-            )
-            # A remainder is split between the directions as the router's own counters are.
-            net = counted.net * np.divide(
-                total, counted.own, np.ones_like(total), where=~is_exact & (counted.own > 0)
-            )
-            net[total == 0] = 0
-            own[:, 0, block], own[:, 1, block] = total, net
+            own[:, 0, block], own[:, 1, block] = own_traffic(counted, carried - relayed, is_exact)
             state[:, block], really_carried[:, block] = counted.state, carried[past.rerouted]
+
+        with ThreadPoolExecutor(min(process_cpu_count() or 1, MOST_THREADS)) as pool:
+            list((pool.map if count * len(lags) > BLOCK_CELLS else map)(fill, blocks(len(lags), count)))
         # In the window in which a route changed, the old and the new next hop each relayed some of the moved
         # traffic, and nothing says how much. Their own traffic is taken from the window before.
         router, column = past.mixed_windows(lags)
         router, column = router[~agrees[router]], column[~agrees[router]]
         own[router, :, column] = own[router, :, column + 1]
         return Demand(lags, own, state, past.rerouted, really_carried)
+
+
+def own_traffic(counted: Counted, remainder: Singles, is_exact: Mask) -> tuple[Singles, Singles]:
+    """The total and the net: from a router's own counters where those are exact, and else the remainder."""
+    total = np.where(is_exact, counted.own, remainder)
+    # Client ports also count what users send each other, which the mesh ports never see.
+    np.copyto(total, counted.on_mesh, where=is_exact & (counted.on_mesh > 0) & (total > counted.on_mesh))
+    # A remainder is split between the directions as the router's own counters are.
+    net = counted.net * np.divide(
+        total, counted.own, np.ones_like(total), where=~is_exact & (counted.own > 0)
+    )
+    net[total == 0] = 0
+    return total, net
 
 
 def blocks(lags: int, routers: int) -> Iterator[slice]:

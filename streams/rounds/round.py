@@ -30,6 +30,7 @@ P10, P50, P90, P99 = range(len(QUANTILES))
 LINK_FEATURES = ("total", "forward", "reverse")
 # More digits would say nothing, and would make the topics several times larger.
 ROUTER_DIGITS, LINK_DIGITS, SHARE_DECIMALS = 5, 4, 3
+QUANTILES_JSON = b"{%b}" % ",".join(f'"{name}":[%b]' for name in QUANTILES).encode()
 # Indexed by the exponent, which may be negative.
 POWERS_OF_TEN = 10.0 ** np.r_[:40, -40:0]
 # For each quantile: how far full doubt moves it, as a share of itself; how much of its neighbour's load a
@@ -247,26 +248,30 @@ class Round:
             "links": len(self.links),
         }
 
-    def router_records(self, revision: int, rows: slice = slice(None)) -> Iterator[dict[str, Any]]:
+    def router_records(
+        self, revision: int, rows: slice = slice(None), as_text: bool = False
+    ) -> Iterator[dict[str, Any]]:
         """Yield `Prediction` or `DayAhead` records, with numpy arrays for lists; see `encode`."""
         header, routers = self.header(revision) | self.provenance(), self.routers[rows]
         limits = self.headroom.fields(rows) if self.horizon == HOUR else [{}] * len(routers)
         columns = (
             routers.node_id,
             routers.status.tolist(),
-            quantile_fields(routers.quantiles, FEATURES),
+            quantile_fields(routers.quantiles, FEATURES, as_text),
             limits,
         )
         for node_id, status, quantiles, limit in zip(*columns, strict=True):
             yield {**header, "node_id": node_id, "status": status, **quantiles, **limit}
 
-    def link_records(self, revision: int, rows: slice | Ints = slice(None)) -> Iterator[dict[str, Any]]:
+    def link_records(
+        self, revision: int, rows: slice | Ints = slice(None), as_text: bool = False
+    ) -> Iterator[dict[str, Any]]:
         """Yield `LinkPrediction` or `DayAhead` records, in the same way."""
         header, links = self.header(revision), self.links[rows]
         every = np.concatenate([links.quantiles, links.utilisation[:, None]], axis=1)
         names = "source", "target", "basis", "capacity_bps", "capacity_source"
         columns = zip(*(getattr(links, name).tolist() for name in names), strict=True)
-        fields = quantile_fields(every, (*LINK_FEATURES, "utilisation"))
+        fields = quantile_fields(every, (*LINK_FEATURES, "utilisation"), as_text)
         for (source, target, basis, bps, told_by), quantiles, probability, chance in zip(
             columns, fields, links.overload_probability, links.overload_chance, strict=True
         ):
@@ -277,16 +282,24 @@ class Round:
             yield record
 
 
-def quantile_fields(quantiles: Singles, names: tuple[str, ...]) -> Iterator[dict[str, Any]]:
-    """For each row of [row, feature, quantile, step], the features that are known."""
+def quantile_fields(quantiles: Singles, names: tuple[str, ...], as_text: bool) -> Iterator[dict[str, Any]]:
+    """For each row of [row, feature, quantile, step], the features that are known.
+
+    `as_text` encodes all their numbers in one go, which halves the cost for records that only `encode` reads.
+    """
     steps = quantiles.reshape(-1, quantiles.shape[3])
-    features = map(dict, map(zip, repeat(QUANTILES), batched(steps, len(QUANTILES), strict=True)))
+    features: Iterator[Any]
+    if as_text and len(steps):
+        texts = batched(encode(np.ascontiguousarray(steps))[2:-2].split(b"],["), len(QUANTILES), strict=True)
+        features = map(orjson.Fragment, map(QUANTILES_JSON.__mod__, texts))
+    else:
+        features = map(dict, map(zip, repeat(QUANTILES), batched(steps, len(QUANTILES), strict=True)))
     known = (~np.isnan(quantiles[:, :, 0, 0])).tolist()
     for own, is_known in zip(batched(features, len(names), strict=True), known, strict=True):
         yield dict(compress(zip(names, own, strict=True), is_known))
 
 
-def encode(record: dict[str, Any]) -> bytes:
+def encode(record: object) -> bytes:
     return orjson.dumps(record, option=orjson.OPT_SERIALIZE_NUMPY)
 
 

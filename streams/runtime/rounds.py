@@ -171,10 +171,10 @@ def messages(round: Round, revision: int, rows: slice) -> Iterator[tuple[str, by
     """The topic, key and value of each record of these routers and these links."""
     # The day ahead has no marker, so each of its records says how many there are.
     size = {"records": len(round.routers) + len(round.links)} if round.horizon == DAY else {}
-    for record in round.router_records(revision, rows):
+    for record in round.router_records(revision, rows, as_text=True):
         key, value = f"{round.mesh}/{record['node_id']}".encode(), encode(record | size)
         yield from ((topic, key, value) for topic in ROUTER_TOPICS[round.horizon])
-    for record in round.link_records(revision, rows):
+    for record in round.link_records(revision, rows, as_text=True):
         key = f"{round.mesh}/{record['source']}/{record['target']}".encode()
         yield LINK_TOPIC[round.horizon], key, encode(record | size)
 

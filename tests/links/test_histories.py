@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from models.context import DAY
+from models.context import DAY, HOUR
 from tests.links.field import Field, M, round_of
 
 WINDOWS = 30
@@ -73,3 +73,17 @@ def test_order_of_the_records_leaves_no_trace():
     shuffled = [records[at] for at in np.random.default_rng(0).permutation(len(records))]
     first, second = (round_of(each, windows=WINDOWS).links for each in (records, shuffled))
     np.testing.assert_array_equal(first.quantiles, second.quantiles)
+
+
+@pytest.mark.parametrize("horizon", [HOUR, DAY])
+def test_a_large_mesh_s_blocks_and_threads_change_no_history(monkeypatch, horizon):
+    def history():
+        view = round_of(Field.random(1, windows=60).records("totals"), windows=60, horizon=horizon).view
+        return view.link_history(np.arange(1, 61), np.flatnonzero(view.flows.is_busy))[0]
+
+    whole = history()
+    monkeypatch.setattr("topology.demand.BLOCK_CELLS", 1)
+    monkeypatch.setattr("topology.demand.LEAST_BLOCK_LAGS", 500 if horizon == DAY else 7)
+    monkeypatch.setattr("streams.rounds.view.MOST_HELD_WINDOWS", 14 * 24 * 2)
+    assert np.isfinite(whole[:4]).any()
+    np.testing.assert_allclose(history(), whole, rtol=1e-5)

@@ -210,3 +210,9 @@ def test_router_takes_its_chance_of_overload_from_its_tightest_link():
     # The forecast's p90 is 12 Mbit/s.
     assert found.headroom_bps == pytest.approx([0] * 12, abs=10)
     assert found.overload_probability == pytest.approx([0.1] * 12)
+
+
+def test_records_that_are_made_as_text_encode_to_the_same_bytes():
+    forecast = round_of(DIAMOND, USERS, channel("x", "y", M))
+    for records in (forecast.router_records, forecast.link_records):
+        assert list(map(encode, records(0, as_text=True))) == list(map(encode, records(0))) != []

@@ -39,7 +39,7 @@ def test_what_a_worker_reads_and_writes_follows_the_schemas(pipeline):
     mesh = build_mesh(6)
     story = simulate(mesh, T0, 40, WINDOW_S, 0)
     records = [*inventory_records(mesh, T0), *route_records(story, 0), channel("full", "other", 1e3)]
-    records += [route("full", ["other"], "other"), route("other", ["full"])]
+    records += [route("full", [{"node_id": "other"}], "other")]
     for node, windows in enumerate([3, 30, 39, 40, 40, 40]):
         records += traffic_records(story, range(windows), node)
     records += [{"node_id": "full", "timestamp": T0 + WINDOW_S * at, "bps": 1e6} for at in (35, 38, 39)]
